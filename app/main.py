@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app.api import health, jobs, keys, models, predictions, records, searches
+from app.api import cards, health, jobs, keys, models, predictions, records, searches
 from app.api.batcher import Batcher
 from app.api.guard import SCHEME
 from app.api.problems import problem
@@ -53,7 +53,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         # Spans and logs would carry patient ids in paths and in validation errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (records, predictions, models, searches, jobs, keys, health):
+    for module in (records, predictions, models, cards, searches, jobs, keys, health):
         app.include_router(module.router)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
     for error in (WardcastError, HTTPException):

@@ -14,6 +14,7 @@ PARTS = [
     "serving",
     "accuracy",
     "sequences",
+    "ablation",
     "simulation",
     "trinf",
     "forecasts",

@@ -20,28 +20,46 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 DATABASES = ["SQLite", "PostgreSQL"] if databases.CLUSTER else ["SQLite"]
 KEY = "the-key-of-the-benchmarks"
 COMMAND = [sys.executable, "-m", "app.cli"]
+PEAK = [sys.executable, "-m", "benchmarks.peak"]
 
 
 def examples(name, task, path, **more):
     return {"name": name, "task": task, "cohort": {"kind": "examples", "file": str(DATA / path)}, **more}
 
 
-def hypotension(method):
-    cohort = {"kind": "event", "event": {"code": "hypotension"}, "horizon": "PT6H", "every": "PT1H"}
-    cohort["patients"] = str(DATA / "icu-2019/hours.parquet")
-    return {"name": f"hypotension-{method}", "task": "completion", "method": method, "cohort": cohort}
+def hourly(event, horizon):
+    cohort = {"kind": "event", "event": {"code": event}, "horizon": horizon, "every": "PT1H"}
+    return {"name": event, "task": "completion", "cohort": cohort | {"patients": str(DATA / "icu-2019/hours.parquet")}}
 
 
-# Each task's default model on real data: the data set, the spec, and a table of moments to score.
-DEFAULTS = [
-    (
+def by(method, spec):
+    return spec | {"name": f"{spec['name']}-{method}", "method": method}
+
+
+# Each task on real data: its data set, and its spec with the default method.
+TASKS = {
+    "icu-2012, U&E": ("icu-2012", examples("panel", "priority", "icu-2012/examples.parquet")),
+    "icu-2012, all tests": (
+        "icu-2012",
+        examples("all-tests", "priority", "icu-2012/examples.parquet", inputs={"labs": "all", "intervals": "all"}),
+    ),
+    "icu-2019, hypotension": ("icu-2019", hourly("hypotension", "PT6H")),
+    "icu-2019, sepsis": ("icu-2019", hourly("sepsis", "PT12H")),  # the utility rewards alarms from 12 hours before
+    "icu-drugs, hypokalaemia": (
+        "icu-drugs",
+        examples("hypokalaemia", "ade-risk", "icu-drugs/examples-hypokalaemia.parquet"),
+    ),
+    "icu-drugs, kidney injury": (
         "icu-drugs",
         examples("kidney-injury", "ade-risk", "icu-drugs/examples-kidney-injury.parquet"),
-        "examples-kidney-injury",
     ),
-    ("icu-2019", hypotension("fcpm"), "hours"),
-    ("icu-2012", examples("priority-lstm", "priority", "icu-2012/examples.parquet"), "examples"),
-]
+    "liver": ("liver", examples("liver", "lab-trend", "liver/examples.parquet")),
+    "thrombosis": ("thrombosis", examples("thrombosis", "lab-trend", "thrombosis/examples.parquet")),
+}
+SEQUENCES = {
+    name: (f"sequences/{name}", examples(name, "ade-risk", f"sequences/{name}/examples.parquet"))
+    for name in ("auslan2", "blocks", "context", "hepatitis", "pioneer", "skating")
+}
 
 
 def fastest(work, repeats=3):
@@ -96,8 +114,9 @@ class Installation:
     def site(self):
         return Site(Settings(home=self.home, database_url=self.url))
 
-    def command(self, *arguments):
-        done = subprocess.run([*COMMAND, *map(str, arguments)], env=self.environment, capture_output=True, text=True)
+    def command(self, *arguments, runner=()):
+        line = [*runner, *COMMAND, *map(str, arguments)]
+        done = subprocess.run(line, env=self.environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
         return done.stdout
@@ -106,8 +125,9 @@ class Installation:
         if spec["name"] not in self.models:
             (path := self.home / "spec.yaml").write_text(json.dumps(spec))
             began = time.perf_counter()
-            result = json.loads(self.command("train", path, "--json"))
-            self.models[spec["name"]] = result | {"seconds": time.perf_counter() - began}
+            result = json.loads(self.command("train", path, "--json", runner=PEAK))
+            seconds, peak = time.perf_counter() - began, int((self.home / "peak").read_text())
+            self.models[spec["name"]] = result | {"seconds": seconds, "bytes": peak}
         return self.models[spec["name"]]
 
     def serving(self):

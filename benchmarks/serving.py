@@ -13,9 +13,16 @@ import time
 import numpy as np
 import pyarrow.parquet as parquet
 
-from benchmarks.bench import DATA, DATABASES, DEFAULTS, KEY, header, listening, row
+from benchmarks.bench import DATA, DATABASES, KEY, TASKS, by, header, listening, row
 
 SECONDS = 4
+# Each task's default model, and a table of moments to ask it about.
+ASKED = {
+    "icu-drugs, kidney injury": "examples-kidney-injury",
+    "icu-2019, hypotension": "hours",
+    "icu-2012, U&E": "examples",
+    "liver": "examples",
+}
 
 
 async def load(address, path, bodies, connections):
@@ -48,10 +55,11 @@ def run(bench):
     header("model", "database", "connections", "requests a second", "p50", "p99", "bare route", "ratio (target 5x)")
     features = [{"values": values} for values in np.random.default_rng(0).normal(size=(100, 20)).tolist()]
     with listening([sys.executable, "-m", "uvicorn", "benchmarks.bare_route:app", "--no-access-log"]) as bare:
-        for data_set, spec, table in DEFAULTS:
+        for name, table in ASKED.items():
+            data_set, spec = TASKS[name][0], by("auto", TASKS[name][1])
             for database in DATABASES:
                 installation, bodies = bench.filled(data_set, database), questions(data_set, table, spec["name"])
-                method = installation.train(spec)["method"]
+                installation.train(spec)
                 with installation.serving() as address:
                     for connections in (1, 16):
                         latencies, ours = asyncio.run(
@@ -59,12 +67,4 @@ def run(bench):
                         )
                         _, peer = asyncio.run(load(bare, "/predict", features, connections))
                         times = (f"{1e3 * np.quantile(latencies, share):.1f} ms" for share in (0.5, 0.99))
-                        row(
-                            f"{method}, {data_set}",
-                            database,
-                            connections,
-                            f"{ours:,.0f}",
-                            *times,
-                            f"{peer:.0f}",
-                            f"{ours / peer:.1f}x",
-                        )
+                        row(name, database, connections, f"{ours:,.0f}", *times, f"{peer:.0f}", f"{ours / peer:.1f}x")

@@ -7,7 +7,8 @@ def run(bench):
     header("data", "reduct", "AUROC", "AUPRC", "accuracy", "accuracy at 0.5", "always the commonest", "rules")
     for data_set in ("liver", "thrombosis"):
         for reduct in ("auto", True, False):
-            spec = examples(f"reduct-{reduct}", "lab-trend", f"{data_set}/examples.parquet", params={"reduct": reduct})
+            spec = examples(f"reduct-{reduct}", "lab-trend", f"{data_set}/examples.parquet", method="trinf")
+            spec["params"] = {"reduct": reduct}
             result = bench.filled(data_set).train(spec)
             at_half = bench.filled(data_set).train(spec | {"name": f"half-{reduct}", "threshold": 0.5})["evaluation"]
             found = result["evaluation"]

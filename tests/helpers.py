@@ -101,7 +101,12 @@ def spec_for(method, **changes):
     params = spec.get("params", {}) | _QUICK.get(method, {})
     return (
         spec
-        | {"name": method, "method": method, "cohort": spec["cohort"] | {"patients": patients}, "params": params}
+        | {
+            "name": method,
+            "method": method.partition("-")[0],
+            "cohort": spec["cohort"] | {"patients": patients},
+            "params": params,
+        }
         | changes
     )
 

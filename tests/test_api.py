@@ -1,4 +1,5 @@
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -193,8 +194,9 @@ def test_the_docs_load_nothing_from_outside(client):
 
 def test_every_example_in_the_docs_runs_as_it_stands(served):
     site = served.app.state.site
-    for task, method in (("ade-risk", "smile"), ("completion", "fcpm"), ("priority", "lstm"), ("lab-trend", "trinf")):
-        (site.settings.home / "models" / method).rename(site.settings.home / "models" / MODELS[task])
+    for task, name in MODELS.items():
+        folder = (site.settings.home / "models" / f"auto-{task}").rename(site.settings.home / "models" / name)
+        shutil.copytree(folder / "1", folder / "2")
     for method, path, operation in operations(served):
         for parameter in operation.get("parameters", ()):
             if parameter["required"]:

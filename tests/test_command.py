@@ -20,7 +20,6 @@ SPEC = """
 name: bleeding
 task: ade-risk
 cohort: {kind: examples, file: examples.csv}
-params: {trees: 20}
 """
 
 
@@ -57,7 +56,13 @@ def test_from_own_files_to_scores(wardcast, tmp_path):
     assert (tmp_path / "rejected/drugs.rejected.csv").stat().st_mode & 0o077 == 0
 
     assert re.search(r"case +21", wardcast("train", data / "spec.yaml", "--dry-run"))
-    assert "bleeding@1 (smile) is live" in wardcast("train", data / "spec.yaml")
+    assert "bleeding@1 (auto) is live" in wardcast("train", data / "spec.yaml")
+    assert re.search(
+        "Caution: Possible leakage.*warfarin", wardcast("card", "bleeding", "--out", tmp_path / "card.html")
+    )
+    assert "<svg" in (tmp_path / "card.html").read_text()
+    assert "was not learned from: 0" in wardcast("evaluate", "bleeding", data / "examples.csv", status=1)
+    assert json.loads(wardcast("drift", "bleeding", "--json"))["drifted"] is False
     wardcast("score", "bleeding", data / "examples.csv", "--out", tmp_path / "scores.csv")
     *rows, unknown = csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())
     assert [(row["patient_id"], row["label"] == "case") for row in rows] == list(people.items())[::-1]

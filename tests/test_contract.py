@@ -104,10 +104,11 @@ def test_a_reloaded_model_answers_as_it_did_and_the_same_seed_gives_the_same_fil
     fill_hospital(local_site)
     # Other records for the test patients must leave the model as it was.
     write(local_site, labs=[lab(-9000, 999, code, name) for name in PATIENTS[::5] for code in ("urea", "map", "rare")])
-    model, manifest = trained(local_site, spec_for(method))
-    published = local_site.registry.publish(model, manifest)
+    model, manifest, card = trained(local_site, spec_for(method))
+    published = local_site.registry.publish(model, manifest, card)
     reloaded = Registry(trained_home / "models").get(method)
-    assert published.checksums == reloaded.manifest.checksums
+    for name in ("model.json", "arrays.safetensors"):
+        assert published.checksums[name] == reloaded.manifest.checksums[name]
 
     asked = mid_stay(local_site, PATIENTS[:40])
     fresh, loaded = (
@@ -136,7 +137,8 @@ def test_reasons_cite_records_that_are_in_the_chart(method, served):
         for reason in ask(served, method, patient_id=patient_id, as_of=as_of)["reasons"]:
             for record in reason["evidence"]:
                 table, cited = record.pop("table"), cited + 1
-                assert any(row.items() >= record.items() for row in chart[table])
+                rows = [chart["patient"]] if table == "patients" else chart[table]
+                assert any(row.items() >= record.items() for row in rows)
     assert cited
 
 
@@ -153,13 +155,13 @@ def test_a_model_holds_no_patient_id(method, trained_home):
         assert not any(f'"{name}"'.encode() in path.read_bytes() for name in PATIENTS)
 
 
-def test_serving_imports_neither_torch_nor_scikit_learn(trained_home):
+def test_serving_imports_no_library_that_only_training_needs(trained_home):
     script = f"""
 import sys
 from fastapi.testclient import TestClient
 from app.main import create_app
 from app.settings import Settings
 with TestClient(create_app(Settings(home={str(trained_home)!r}, admin_key="key"))) as client:
-    print(client.get("/ready").status_code, {{"torch", "sklearn"}} & set(sys.modules))
+    print(client.get("/ready").status_code, {{"torch", "sklearn", "lightgbm", "matplotlib"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "200 set()"

@@ -7,6 +7,7 @@ import safetensors.numpy
 
 from app.errors import Conflict, InvalidInput, NotFound, Unavailable
 from app.registry import Registry
+from app.store.ids import new_id
 
 
 @pytest.fixture
@@ -18,7 +19,8 @@ def registry(tmp_path):
 def publish(registry, trained_home):
     def publish(method="smile", **changes):
         served = Registry(trained_home / "models").get(method)
-        return registry.publish(served.model, served.manifest.model_copy(update={"name": "m", **changes})).version
+        manifest = served.manifest.model_copy(update={"name": "m", "training": new_id(), **changes})
+        return registry.publish(served.model, manifest, {}).version
 
     return publish
 
@@ -47,8 +49,8 @@ def test_a_retired_version_is_not_served_and_none_takes_its_place(registry, publ
 
 def test_racing_publishers_get_a_version_each_and_a_repeated_job_gets_one(publish):
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(pool.map(lambda job: publish(job=str(job)), range(6))) == [1, 2, 3, 4, 5, 6]
-    assert publish(job="again") == publish(job="again") == 7
+        assert sorted(pool.map(lambda job: publish(training=str(job)), range(6))) == [1, 2, 3, 4, 5, 6]
+    assert publish(training="again") == publish(training="again") == 7
 
 
 def test_a_name_keeps_its_task(publish):
@@ -73,6 +75,13 @@ def test_a_damaged_version_is_refused_by_name_and_cannot_be_promoted(registry, p
     with pytest.raises(Unavailable, match=f"m@2.*{name}"):
         registry.promote("m@2")
     assert registry.get("m").manifest.version == 1
+
+
+def test_an_altered_card_is_refused(registry, publish, tmp_path):
+    publish()
+    (tmp_path / "m/1/card.json").write_text('{"findings": []}')
+    with pytest.raises(Unavailable, match=r"m@1.*card\.json"):
+        registry.card("m")
 
 
 @pytest.mark.parametrize(("column", "value"), [(0, 10**6), (2, 10**8), (3, -1), (3, 0)])

@@ -26,7 +26,7 @@ def listed(count=60, **columns):
         for number in range(count)
         for hour in (5, 6)
     ]
-    return {"name": "m", "task": "ade-risk", "cohort": {"kind": "examples", "rows": rows}, "params": {"trees": 10}}
+    return {"name": "m", "task": "ade-risk", "cohort": {"kind": "examples", "rows": rows}}
 
 
 @pytest.fixture
@@ -35,16 +35,16 @@ def fits(local_site, monkeypatch):
     write(local_site, intervals=[interval("b" if number % 3 else "a", 1, 2, f"p{number}") for number in range(57)])
     seen, fit = [], training.fit
 
-    def watched(cohort, index, *arguments):
+    def watched(cohort, index, *arguments, **options):
         seen.append({int(cohort.histories.timelines.patient_ids[one][1:]) for one in cohort.histories.patient[index]})
-        return fit(cohort, index, *arguments)
+        return fit(cohort, index, *arguments, **options)
 
     monkeypatch.setattr(training, "fit", watched)
     return seen
 
 
 def test_a_test_split_is_never_trained_on(local_site, fits):
-    _, manifest = trained(local_site, listed(split=lambda number: "TEST" if number >= 45 else "train"))
+    _, manifest, _ = trained(local_site, listed(split=lambda number: "TEST" if number >= 45 else "train"))
     assert fits == [set(range(45))]
     assert (manifest.evaluation["patients"], manifest.evaluation["insufficient_history"]) == (15, 0.2)
     assert manifest.classes == ["case", "control"]
@@ -57,7 +57,7 @@ def test_given_folds_are_followed_and_the_served_model_learns_from_all(local_sit
 
 
 def test_a_small_cohort_is_evaluated_by_repeated_cross_validation(local_site, fits):
-    _, manifest = trained(local_site, listed())
+    _, manifest, _ = trained(local_site, listed())
     for repeat in (fits[:5], fits[5:10]):
         assert sorted(one for fit in repeat for one in set(range(60)) - fit) == list(range(60))
     assert len(fits) == 11 and fits[:5] != fits[5:10]
@@ -87,7 +87,7 @@ def test_examples_without_records_are_refused(local_site):
 
 
 def test_a_lookback_hides_older_records(local_site, fits):
-    model, _ = trained(local_site, listed(fold=lambda n: n % 2) | {"inputs": {"intervals": "all", "lookback": "PT4H"}})
+    model, *_ = trained(local_site, listed(fold=lambda n: n % 2) | {"inputs": {"intervals": "all", "lookback": "PT4H"}})
     histories = Histories(local_site.store.records.read(["p0"]), np.array([0, 0]), np.array([hours(6), hours(7)]))
     assert model.predict(histories).usable.tolist() == [True, False]
 
@@ -114,18 +114,21 @@ def test_a_lookback_hides_older_records(local_site, fits):
     ids=str,
 )
 def test_each_option_trains_saves_and_explains(hospital, local_site, method, params):
-    model, manifest = trained(hospital, spec_for(method, params=params))
-    local_site.registry.publish(model, manifest)
+    model, manifest, card = trained(hospital, spec_for(method, params=params))
+    local_site.registry.publish(model, manifest, card)
     histories = mid_stay(hospital, PATIENTS)
     found = local_site.registry.get(method).model.predict(histories, explain=True)
     assert found.probabilities == pytest.approx(model.predict(histories).probabilities)
     assert found.probabilities[:, 0].std() > 0 and any(one.reasons for one in found.explanations)
 
 
-def test_completion_also_learns_from_labelled_examples(local_site, fits):
-    model, manifest = trained(local_site, listed(fold=lambda number: number % 2) | {"task": "completion", "params": {}})
+@pytest.mark.parametrize("method", ["auto", "fcpm"])
+def test_completion_also_learns_from_labelled_examples(local_site, fits, method):
+    model, manifest, _ = trained(
+        local_site, listed(fold=lambda number: number % 2) | {"task": "completion", "method": method}
+    )
     assert manifest.evaluation["auroc"] > 0.95
-    assert model.fitted.event == "the event"
+    assert model.fitted.outlook.event == "the event"
 
 
 def test_a_rule_labels_a_patient_whom_the_model_cannot_score(hospital, client):

@@ -40,7 +40,7 @@ SPEC = {
     },
     "inputs": {"labs": ["creatinine", "urea"], "intervals": ["medication"]},
 }
-
+ASSESSMENT = {"against": f"{MODELS['ade-risk']}@2"}
 
 SEARCHES: dict[str, Any] = {
     "milprit": {

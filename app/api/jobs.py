@@ -51,7 +51,7 @@ def accepted(site: Site, job_id: str) -> Response:
     return response
 
 
-def _find(request: Request, job_id: str, **of_latest: str) -> dict[str, Any]:
+def find_job(request: Request, job_id: str, **of_latest: str) -> dict[str, Any]:
     jobs = site_of(request).store.jobs
     if job_id != _LATEST:
         return jobs.get(job_id)
@@ -67,16 +67,16 @@ def list_jobs(request: Request, page: Page) -> Any:
 
 @router.get("/jobs/{id}", summary="A job's state", response_model=Job, openapi_extra=needs("read", "write", "train"))
 def get_job(request: Request, id: JobId) -> Any:
-    return _find(request, id)
+    return find_job(request, id)
 
 
 @router.post("/jobs/{id}/cancel", summary="Cancel a job", response_model=Job, openapi_extra=needs("write", "train"))
 def cancel_job(request: Request, id: JobId) -> Any:
     """A job that has ended stays as it is. What a cancelled import has stored stays stored."""
-    job = _find(request, id)
+    job = find_job(request, id)
     insist_on(key_of(request), TASKS[job["kind"]].role)
     site_of(request).store.jobs.cancel(job["id"])
-    return _find(request, job["id"])
+    return find_job(request, job["id"])
 
 
 @router.get(
@@ -88,7 +88,7 @@ def cancel_job(request: Request, id: JobId) -> Any:
 )
 def rejected_rows(request: Request, id: JobId) -> Response:
     """For the key that uploaded them, or one that may read."""
-    job = _find(request, id, kind="import")
+    job = find_job(request, id, kind="import")
     if job["created_by"] != key_of(request).name:
         insist_on(key_of(request), "read")
     if not (job["result"] or {}).get("rejected"):

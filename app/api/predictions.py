@@ -74,6 +74,8 @@ class Prediction(BaseModel, extra="allow"):
     status: Literal["scored", "insufficient_history"]
     label: str | None
     probabilities: dict[str, float] | None
+    score: float | None = Field(None, description="With `auto`: the sum of the reasons' weights.")
+    base: float | None = Field(None, description="With `auto`: `base + score` is the log-odds of the label explained.")
     reasons: list[Reason] = []
     cautions: list[dict[str, str]] = Field([], description="What to know before trusting it: a `kind` and a `text`.")
 

@@ -22,12 +22,13 @@ def show_models(as_json: bool, only: str | None = None) -> None:
             model["task"],
             own.get("method"),
             own.get("evaluation", {}).get("auroc"),
+            own.get("evaluation", {}).get("baseline", {}).get("auroc"),
             own.get("created_at", "")[:10],
         )
         for model in models
         for own in model["versions"]
     ]
-    print_table(("model", "state", "task", "method", "AUROC", "trained"), rows)
+    print_table(("model", "state", "task", "method", "AUROC", "baseline", "trained"), rows)
 
 
 def change_model(change: Literal["promote", "roll_back", "retire"], reference: str) -> None:

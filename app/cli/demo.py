@@ -10,7 +10,7 @@ import orjson
 
 from app.api import examples
 from app.cli.display import progress_bar
-from app.cli.modelling import run_jobs
+from app.cli.running import run_jobs
 from app.cli.serving import address, run_server
 from app.discovery.spec import search_kind
 from app.errors import Conflict
@@ -91,8 +91,8 @@ def _train(site: Site) -> None:
     sides = zip(patient_ids[:_MOST_TRAINED_ON], cycle(["test", "train", "train", "train"]))
     rows = [{"patient_id": name, "split": split} for name, split in sides]
 
-    def order(kind: type[Study], spec: dict[str, Any]) -> Order[Any]:
-        return Order.of(site, kind.parse(spec | {"cohort": spec.get("cohort", {}) | {"patients": rows}}))
+    def order(kind: type[Study], spec: dict[str, Any]) -> dict[str, Any]:
+        return Order.of(site, kind.parse(spec | {"cohort": spec.get("cohort", {}) | {"patients": rows}})).to_json()
 
     missing = [order(Spec, spec) for spec in SPECS if spec["name"] not in site.registry.names()]
     for result in run_jobs(site, TRAIN, missing, "training"):

@@ -60,3 +60,14 @@ def progress_bar(title: str) -> Iterator[Progress]:
     with bars.Progress(*columns, label, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=1)
         yield Progress(lambda share, step: bar.update(task, completed=share, description=f"{title}: {step}"))
+
+
+def print_cohort(cohort: dict[str, Any]) -> None:
+    steps = [(step["rule"], step["patients"], step["dropped"], step["examples"]) for step in cohort["flow"]]
+    classes = [(f"  {name}", own["patients"], None, own["examples"]) for name, own in cohort["classes"].items()]
+    print_table(("cohort", "patients", "dropped", "examples"), steps + classes)
+    for note, count in cohort["notes"].items():
+        print(f"{count:,} patients {note}")
+    if cohort["never_recorded"]:
+        print(f"No stored record has: {'; '.join(cohort['never_recorded'])}")
+    print()

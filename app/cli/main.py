@@ -22,6 +22,7 @@ searches = typer.Typer(help="List pattern searches, and read their results.", ri
 
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="How many to print.")]
 Out = Annotated[Path | None, typer.Option(dir_okay=False, help="A .csv or .parquet file for all the patterns.")]
+CardFile = Annotated[Path | None, typer.Option(dir_okay=False, help="A .html or .json file for the whole card.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -108,6 +109,49 @@ def score(
     from app.cli.modelling import run_scoring
 
     run_scoring(model, examples, out, encoding, dates)
+
+
+@cli.command()
+def card(model: Reference, out: CardFile = None, json: Json = False) -> None:
+    """Show the card that was made when a model was trained."""
+    from app.cli.cards import show_card
+
+    show_card(model, out, json)
+
+
+@cli.command()
+def evaluate(
+    model: Reference,
+    examples: Annotated[
+        str | None, typer.Argument(help="A table with patient_id, as_of and label. [default: the model's own cohort]")
+    ] = None,
+    patients: Annotated[str | None, typer.Option(help="A table with patient_id: only these.")] = None,
+    since: Annotated[str | None, typer.Option(help="Only examples from this time.")] = None,
+    until: Annotated[str | None, typer.Option(help="Only examples up to this time.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="A model to compare with.")] = None,
+    out: CardFile = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Make a model's card on patients whom it did not learn from."""
+    from app.cli.cards import run_evaluation
+
+    asked = {"examples": examples, "patients": patients, "since": since, "until": until, "against": against}
+    run_evaluation(model, asked, out, encoding, dates, json)
+
+
+@cli.command()
+def drift(
+    model: Reference,
+    since: Annotated[str | None, typer.Option(help="[default: 30 days before --until]")] = None,
+    until: Annotated[str | None, typer.Option(help="[default: the store's latest time]")] = None,
+    json: Json = False,
+) -> None:
+    """Compare a model's recent inputs and scores with those of its training."""
+    from app.cli.cards import run_drift
+
+    run_drift(model, since, until, json)
 
 
 @cli.command()

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from app.cli.display import print_json, print_table
-from app.cli.modelling import check_out, print_cohort, run_jobs, table_opener
+from app.cli.display import print_cohort, print_json, print_table
+from app.cli.running import check_out, run_jobs, table_opener
 from app.discovery.results import matches, pattern_table
 from app.discovery.spec import search_kind
 from app.intake import cells
@@ -25,7 +25,8 @@ def run_mining(path: Path, out: Path | None, encoding: str, dates: cells.DateOrd
         check_out(out, path)
     with Site(read_settings()) as site:
         spec = search_kind(data := read_yaml(path)).parse(data)
-        [search] = run_jobs(site, SEARCH, [Order.of(site, spec, table_opener(site, path, encoding, dates))], spec.kind)
+        order = Order.of(site, spec, table_opener(site, path.parent, encoding, dates))
+        [search] = run_jobs(site, SEARCH, [order.to_json()], spec.kind)
     print_cohort(search["cohort"])
     show_patterns(search["id"], None, 1, 10, out)
 

@@ -11,6 +11,7 @@ from app.store.jobs import UPLOAD, Claim
 from app.store.keys import Role
 
 TRAIN, DRY_RUN, IMPORT, SEARCH = "train", "dry-run", "import", "search"
+EVALUATE, DRIFT = "evaluate", "drift"
 REJECTED = "rejected"
 
 
@@ -29,10 +30,10 @@ def _train(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[
     from app.training.spec import Spec
     from app.training.train import train
 
-    model, manifest = train(site, Order.from_json(claim.payload, Spec), claim.id, progress)
+    trained = train(site, Order.from_json(claim.payload, Spec), claim.id, progress)
     _insist_on_lease(site, claim)
-    manifest = site.registry.publish(model, manifest)
-    [version] = site.registry.describe(f"{manifest.name}@{manifest.version}")["versions"]
+    manifest = site.registry.publish(*trained)
+    [version] = site.registry.describe(manifest.reference)["versions"]
     return {"model": manifest.name, **version}
 
 
@@ -42,6 +43,18 @@ def _dry_run(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dic
     from app.training.train import dry_run
 
     return dry_run(site, Order.from_json(claim.payload, Spec), progress)
+
+
+def _evaluate(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
+    from app.training.reassess import reassess
+
+    return reassess(site, claim.payload, progress)
+
+
+def _drift(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
+    from app.training.drift import drift_report
+
+    return drift_report(site, claim.payload, progress)
 
 
 def _search(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
@@ -73,6 +86,8 @@ def _import(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict
 TASKS = {
     TRAIN: Task(_train, "train"),
     DRY_RUN: Task(_dry_run, "train"),
+    EVALUATE: Task(_evaluate, "train"),
+    DRIFT: Task(_drift, "train"),
     IMPORT: Task(_import, "write"),
     SEARCH: Task(_search, "train"),
 }

@@ -1,5 +1,6 @@
 """The methods. One that is listed here can be trained and served, and the contract tests run on it."""
 
+from app.methods.auto.model import AutoCompletion, AutoPriority, AutoRisk, AutoTrend
 from app.methods.contract import Method
 from app.methods.priority.knn import NearestNeighbours
 from app.methods.priority.lstm import Lstms
@@ -8,6 +9,10 @@ from app.methods.tirp.model import Fcpm, Scpm
 from app.methods.trinf.model import Trinf
 
 METHODS: dict[str, type[Method]] = {
+    "auto-ade-risk": AutoRisk,
+    "auto-completion": AutoCompletion,
+    "auto-priority": AutoPriority,
+    "auto-lab-trend": AutoTrend,
     "smile": Smile,
     "fcpm": Fcpm,
     "scpm": Scpm,
@@ -15,4 +20,4 @@ METHODS: dict[str, type[Method]] = {
     "lstm": Lstms,
     "trinf": Trinf,
 }
-AUTO = {"ade-risk": "smile", "completion": "fcpm", "priority": "lstm", "lab-trend": "trinf"}
+AUTO = {method.task: name for name, method in METHODS.items() if name.startswith("auto-")}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from app.kernels import Array
+from app.methods.labelling import Validation
 from app.progress import Progress
 from app.stored import Options, Stored
 from app.timeline.histories import Histories
@@ -41,11 +42,19 @@ class Reason(NamedTuple):
     text: str
     weight: float
     rows: list[int]  # in the timelines
+    about: str | None = ""  # the input or pattern, if its records' codes do not say; None for a remainder
 
 
 class Explanation(NamedTuple):
     reasons: list[Reason]
     extras: dict[str, Any]  # fields particular to the task; a `rows` key within becomes `evidence`
+    alone: dict[str, Array] | None = None  # probabilities from each test alone, whose labels become `votes`
+
+
+class OpenPatterns(NamedTuple):
+    names: list[str]
+    opened: Array  # examples by patterns
+    revealed: Array  # the share of its steps that each example's likeliest instance has taken; 0 with none
 
 
 class Scores(NamedTuple):
@@ -67,12 +76,23 @@ class Method(Stored):
     @abstractmethod
     def fit(cls, histories: Histories, outcomes: Outcomes, params: Any, seed: int, progress: Progress) -> Self: ...
 
+    @classmethod
+    def fit_validated(
+        cls, histories: Histories, outcomes: Outcomes, params: Any, seed: int, progress: Progress
+    ) -> tuple[Self, Validation | None]:
+        """A method that cross-validates as it fits can spare training another fit to choose its threshold."""
+        return cls.fit(histories, outcomes, params, seed, progress), None
+
     @abstractmethod
     def score(self, histories: Histories, explain: bool) -> Scores: ...
 
     def summary(self, vocabulary: Vocabulary) -> dict[str, Any]:
         """What it has learned that a person can read, for the manifest."""
         return {}
+
+    def open_patterns(self, histories: Histories) -> OpenPatterns | None:
+        """For the card, if it watches patterns."""
+        return None
 
 
 def strongest(weights: Array) -> list[int]:

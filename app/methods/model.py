@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
 from app.kernels import Array
 from app.methods import METHODS
+from app.methods.baseline import Baseline
 from app.methods.contract import Explanation, Method
+from app.methods.labelling import labels
 from app.stored import Stored
 from app.timeline.histories import Histories
 from app.timeline.vocabulary import Vocabulary
@@ -35,13 +37,17 @@ class Model(Stored):
     vocabulary: Vocabulary
     lookback: int | None
     classes: list[str]
+    ranked: bool  # whether the first class is the one to warn of
     prevalence: list[float]
-    threshold: float | None  # the first class's probability from which it is the label
+    thresholds: list[float] = []  # with none, the method's own votes or the likeliest class is the label
+    baseline: Baseline | None = None  # learned from the same examples, for the cards
+
+    def reading(self, histories: Histories) -> Histories:
+        return replace(histories, vocabulary=self.vocabulary, lookback=self.lookback)
 
     def predict(self, histories: Histories, explain: bool = False) -> Predictions:
         """An example with no usable input gets the training prevalence, which callers must not show."""
-        histories = replace(histories, vocabulary=self.vocabulary, lookback=self.lookback)
-        count = len(histories)
+        histories, count = self.reading(histories), len(histories)
         found = Predictions(np.empty((count, len(self.classes))), np.empty(count, bool), np.empty(count, "i8"), [])
         explanations: dict[int, Explanation] = {}
         order = np.lexsort((histories.as_of, histories.patient))
@@ -49,14 +55,15 @@ class Model(Stored):
             index = order[start : start + _EXAMPLES_A_PASS]
             scores = self.fitted.score(histories.take(index), explain)
             found.probabilities[index], found.usable[index] = scores.probabilities, scores.usable
-            by_rule = scores.votes is not None and self.threshold is None
-            found.label[index] = scores.votes if by_rule else self._labels(scores.probabilities)
+            by_rule = scores.votes is not None and not self.thresholds
+            found.label[index] = scores.votes if by_rule else labels(scores.probabilities, self.thresholds)
             explanations |= dict(zip(index.tolist(), scores.explanations or (), strict=explain))
         found.probabilities[~found.usable] = self.prevalence
-        found.explanations.extend(explanations[example] for example in sorted(explanations))
+        found.explanations.extend(self._with_votes(explanations[example]) for example in sorted(explanations))
         return found
 
-    def _labels(self, probabilities: Array) -> Array:
-        if self.threshold is None:
-            return probabilities.argmax(axis=1)
-        return np.where(probabilities[:, 0] >= self.threshold, 0, 1 + probabilities[:, 1:].argmax(axis=1))
+    def _with_votes(self, explanation: Explanation) -> Explanation:
+        if (alone := explanation.alone) is not None:
+            votes = labels(np.reshape(list(alone.values()), (-1, len(self.classes))), self.thresholds).tolist()
+            explanation.extras["votes"] = {test: self.classes[vote] for test, vote in zip(alone, votes, strict=True)}
+        return explanation

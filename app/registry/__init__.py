@@ -44,17 +44,18 @@ class Registry:
         self._load = lru_cache(maxsize=32)(self._read)
         self._path = lru_cache(maxsize=256)(lambda *parts: root.joinpath(*map(str, parts)))
 
-    def publish(self, model: Model, manifest: Manifest) -> Manifest:
+    def publish(self, model: Model, manifest: Manifest, card: dict[str, Any]) -> Manifest:
         """Add the next version. A job that is run again gets back the version that it added before."""
         folder = self._root / manifest.name
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".new-", dir=folder) as staging, self._locked(manifest.name):
             earlier = self._manifests(manifest.name)
-            if same_job := [other for other in earlier if manifest.job and other.job == manifest.job]:
+            if same_job := [other for other in earlier if other.training == manifest.training]:
                 return same_job[0]
             self.refuse_other_task(manifest.name, manifest.task)
             version = max(self._versions(manifest.name), default=0) + 1
-            written = files.write(Path(staging) / "version", model, manifest.model_copy(update={"version": version}))
+            numbered = manifest.model_copy(update={"version": version})
+            written = files.write(Path(staging) / "version", model, numbered, card)
             files.move(Path(staging) / "version", folder / str(version))
         return written
 
@@ -62,20 +63,29 @@ class Registry:
         if other := next((manifest.task for manifest in self._manifests(name) if manifest.task != task), None):
             raise Conflict(f"'{name}' is the name of a model for {other}. Choose another name.")
 
-    def get(self, reference: str) -> Served:
+    def get(self, reference: str, retired_too: bool = False) -> Served:
         """`NAME` or `NAME@VERSION`. It reads the state each time, so a promotion needs no restart."""
-        name, version = _parse(reference)
-        state = self._state(name)
-        if (version := state.live if version is None else version) is None:
-            raise Conflict(f"'{name}' has no live version. Promote one.")
-        if version in state.retired:
-            raise Conflict(f"{name}@{version} is retired.")
+        name, version = self._resolved(reference, retired_too)
         try:
             stamp = self._path(name, version, files.MANIFEST).stat().st_mtime_ns
         except OSError:
             self._existing(name, version)
             stamp = 0
         return self._load(name, version, stamp)
+
+    def card(self, reference: str) -> tuple[Manifest, dict[str, Any]]:
+        name, version = self._resolved(reference, retired_too=True)
+        self._existing(name, version)
+        return files.read_card(self._root / name / str(version))
+
+    def _resolved(self, reference: str, retired_too: bool) -> tuple[str, int]:
+        name, version = _parse(reference)
+        state = self._state(name)
+        if (version := state.live if version is None else version) is None:
+            raise Conflict(f"'{name}' has no live version. Promote one.")
+        if version in state.retired and not retired_too:
+            raise Conflict(f"{name}@{version} is retired.")
+        return name, version
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("[!.]*") if self._versions(path.name))

@@ -1,4 +1,4 @@
-"""One version on disk: a manifest, the model's JSON, and its arrays. Nothing in it is code."""
+"""One version on disk: a manifest, the model's JSON and arrays, and its card. Nothing in it is code."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from app.errors import Unavailable
 from app.methods.model import Model
 
 FORMAT = 1
-MANIFEST, _STRUCTURE, _ARRAYS = "manifest.json", "model.json", "arrays.safetensors"
+MANIFEST, _STRUCTURE, ARRAYS, _CARD = "manifest.json", "model.json", "arrays.safetensors", "card.json"
 
 
 class Manifest(BaseModel):
@@ -26,18 +26,22 @@ class Manifest(BaseModel):
     classes: list[str]
     synthetic: bool
     created_at: str
-    job: str | None
+    training: str  # its job's id
     spec: dict[str, Any]
     cohort: dict[str, Any]
     evaluation: dict[str, Any]
     learned: dict[str, Any]
     checksums: dict[str, str] = {}
 
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
 
-def write(folder: Path, model: Model, manifest: Manifest) -> Manifest:
+
+def write(folder: Path, model: Model, manifest: Manifest, card: dict[str, Any]) -> Manifest:
     arrays: dict[str, Any] = {}
-    contents = {_STRUCTURE: orjson.dumps(model.model_dump(mode="json", context=arrays))}
-    contents[_ARRAYS] = safetensors.numpy.save(arrays)
+    contents = {_STRUCTURE: orjson.dumps(model.model_dump(mode="json", context=arrays)), _CARD: orjson.dumps(card)}
+    contents[ARRAYS] = safetensors.numpy.save(arrays)
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     manifest = manifest.model_copy(update={"checksums": checksums})
     folder.mkdir()
@@ -58,17 +62,26 @@ def read_manifest(folder: Path) -> Manifest:
         raise _refusal(folder, f"{MANIFEST} is missing or damaged") from None
 
 
-def read(folder: Path) -> tuple[Manifest, Model]:
-    manifest, contents = read_manifest(folder), {}
-    for name in (_STRUCTURE, _ARRAYS):
-        try:
-            contents[name] = (folder / name).read_bytes()
-        except OSError:
-            raise _refusal(folder, f"{name} is missing or unreadable") from None
-        if hashlib.sha256(contents[name]).hexdigest() != manifest.checksums.get(name):
-            raise _refusal(folder, f"{name} does not match its checksum")
+def read_card(folder: Path) -> tuple[Manifest, dict[str, Any]]:
+    manifest = read_manifest(folder)
+    return manifest, orjson.loads(_checked(folder, manifest, _CARD))
+
+
+def _checked(folder: Path, manifest: Manifest, name: str) -> bytes:
     try:
-        arrays = safetensors.numpy.load(contents[_ARRAYS])
+        content = (folder / name).read_bytes()
+    except OSError:
+        raise _refusal(folder, f"{name} is missing or unreadable") from None
+    if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
+        raise _refusal(folder, f"{name} does not match its checksum")
+    return content
+
+
+def read(folder: Path) -> tuple[Manifest, Model]:
+    manifest = read_manifest(folder)
+    contents = {name: _checked(folder, manifest, name) for name in (_STRUCTURE, ARRAYS)}
+    try:
+        arrays = safetensors.numpy.load(contents[ARRAYS])
         return manifest, Model.model_validate(orjson.loads(contents[_STRUCTURE]), context=arrays)
     except (ValueError, LookupError, TypeError, SafetensorError):
         raise _refusal(folder, "its parts do not fit together") from None

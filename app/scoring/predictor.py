@@ -12,6 +12,7 @@ from app.errors import NotFound, WardcastError
 from app.intake.listing import Listing
 from app.kernels import Array
 from app.methods.contract import Explanation
+from app.methods.tirp.outlook import NO_OUTLOOK
 from app.progress import SILENT, Progress
 from app.registry import Served
 from app.scoring.cautions import Cautions
@@ -32,7 +33,7 @@ _RULED_TASK = "priority"
 _EXAMPLES_A_PASS = 20_000
 # Every prediction of a task has the same fields, whatever its status.
 _UNEXPLAINED: dict[str, dict[str, Any]] = {
-    "completion": {"patterns": [], "open_patterns": 0, "time_to_event": None},
+    "completion": NO_OUTLOOK,
     "priority": {"votes": {}},
     "lab-trend": {"trends": {}},
 }
@@ -97,7 +98,7 @@ class Predictor:
         return {
             place: NotFound("There is no patient with that id.")
             if question.patient_id in timelines.unknown
-            else _logged(prediction | {"patient_id": question.patient_id}, question.asked_by)
+            else _logged(prediction | {"patient_id": question.patient_id}, question.as_of, question.asked_by)
             for (place, question), prediction in zip(group, predictions, strict=True)
         }
 
@@ -114,7 +115,8 @@ class Predictor:
             for start in range(bounds[place], bounds[place + 1], _EXAMPLES_A_PASS):
                 rows = order[start : min(start + _EXAMPLES_A_PASS, bounds[place + 1])]
                 predictions = self.predict(served, timelines, patient[rows] - first, as_of[rows], explain)
-                self._site.store.predictions.append([_logged(prediction, asked_by) for prediction in predictions])
+                moments = zip(predictions, as_of[rows].tolist(), strict=True)
+                self._site.store.predictions.append([_logged(one, when, asked_by) for one, when in moments])
                 yield rows, predictions
 
     def warm(self, served: Served) -> None:
@@ -171,15 +173,15 @@ class Predictor:
 
 
 def _with_evidence(explanation: Explanation, timelines: Timelines, as_of: int) -> dict[str, Any]:
-    reasons = [{"text": text, "weight": round(weight, 6), "rows": rows} for text, weight, rows in explanation.reasons]
+    reasons = [{"text": one.text, "weight": round(one.weight, 6), "rows": one.rows} for one in explanation.reasons]
     cited: list[dict[str, Any]] = [*reasons, *explanation.extras.get("patterns", ())]
     rows = list({row for item in cited for row in item["rows"]})
     records = dict(zip(rows, evidence(timelines, rows, as_of), strict=True))
     for item in cited:
         item["evidence"] = [records[row] for row in item.pop("rows")]
-    return {"reasons": reasons, **explanation.extras}
+    return {"score": None, "base": None, "reasons": reasons, **explanation.extras}
 
 
-def _logged(prediction: Prediction, asked_by: str) -> Logged:
+def _logged(prediction: Prediction, as_of: int, asked_by: str) -> Logged:
     fields = (prediction[name] for name in ("model", "version", "patient_id"))
-    return Logged(prediction["id"], clock.now(), asked_by, *fields, orjson.dumps(prediction).decode())  # type: ignore[call-arg]
+    return Logged(prediction["id"], clock.now(), asked_by, *fields, as_of, orjson.dumps(prediction).decode())  # type: ignore[call-arg]

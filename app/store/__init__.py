@@ -6,6 +6,7 @@ from app.store.keys import KeyStore
 from app.store.predictions import PredictionLog
 from app.store.records import RecordStore
 from app.store.searches import SearchStore
+from app.store.trainings import TrainingStore
 from app.timeline.catalogue import Catalogue
 
 
@@ -17,6 +18,7 @@ class Store:
         self.keys = KeyStore(self.database)
         self.jobs = JobStore(self.database)
         self.predictions = PredictionLog(self.database)
+        self.trainings = TrainingStore(self.database)
         self.searches = SearchStore(self.database)
 
     def ping(self) -> None:

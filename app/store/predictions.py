@@ -18,6 +18,7 @@ class Logged(NamedTuple):
     model: str
     version: int
     patient_id: str | None
+    as_of: int
     body: str
 
 
@@ -29,6 +30,14 @@ class PredictionLog:
         if entries:
             with self._database.connect() as connection:
                 self._database.dialect.append(connection, predictions.name, Logged._fields, entries)
+
+    def moments(self, model: str, since: int, until: int, limit: int) -> set[tuple[str, int]]:
+        """The patients and moments in a period that any version was most lately asked about."""
+        own = predictions.c
+        query = sa.select(own.patient_id, own.as_of).filter_by(model=model)
+        query = query.where(own.patient_id.is_not(None), own.as_of.between(since, until))
+        with self._database.connect() as connection:
+            return {(name, when) for name, when in connection.execute(query.order_by(own.id.desc()).limit(limit))}
 
     def newest(self, limit: int, before: str | None = None, **equal: str | None) -> list[dict[str, Any]]:
         query = sa.select(predictions).filter_by(**{name: value for name, value in equal.items() if value})

@@ -86,6 +86,14 @@ class RecordStore:
         with self._database.connect() as connection:
             return sorted(connection.scalars(sa.select(schema.patients.c.patient_id)))
 
+    def last_times(self, terms: TermFilter, since: int, until: int) -> dict[str, int]:
+        """Each patient with a record of `terms` in the period, and the time of their last."""
+        condition, values = self._among(terms(self.codebook()))
+        last = "SELECT patient, max(time) AS last FROM records WHERE time BETWEEN ? AND ? AND retracted IS NULL"
+        sql = f"SELECT patient_id, last FROM ({last}{condition} GROUP BY 1) AS t JOIN patients ON number = patient"
+        with self._database.connect() as connection:
+            return dict(self._sql.query(connection, sql, since, until, *values))
+
     def codebook(self) -> Codebook:
         with self._database.connect() as connection:
             return self._refresh(connection)

@@ -113,8 +113,17 @@ predictions = Table(
     Column("model", Text, nullable=False),
     Column("version", Integer, nullable=False),
     Column("patient_id", Text),
+    Column("as_of", BigInteger, nullable=False),
     Column("body", Text, nullable=False),
     Index("predictions_by_patient", "patient_id", "id"),
+)
+
+training_patients = Table(
+    "training_patients",
+    metadata,
+    Column("training", Text, primary_key=True),
+    Column("patient_id", Text, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 searches = Table(

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.kernels import Array
 from app.timeline.clock import iso
-from app.timeline.records import COMPARATORS, INTERVALS, LABS, SEXES, take_rows
+from app.timeline.records import COMPARATORS, INTERVALS, LABS, PATIENTS, SEXES, take_rows
 from app.timeline.timelines import Timelines
 
 
@@ -20,6 +20,8 @@ def evidence(timelines: Timelines, rows: Sequence[int] | Array, as_of: int) -> l
         table, kind, code, unit, *_ = timelines.codebook.meanings[term]
         if table == INTERVALS:
             entry = {"kind": kind, "code": code, "start": iso(time), "end": iso(end) if end <= as_of else None}
+        elif table == PATIENTS:
+            entry = {code: SEXES[int(value)] if code == "sex" else iso(time)[:10]}
         else:
             entry = {"code": code, "time": iso(time), "value": value, "unit": unit or None}
             if comparator:
@@ -80,3 +82,9 @@ def _details(timelines: Timelines, index: int) -> dict[str, Any]:
         details |= {"value": as_sent["value"], "unit": as_sent["unit"]}
         details |= {"low": number(reported["low"]), "high": number(reported["high"])}
     return details
+
+
+def against_range(value: float, low: float, high: float) -> str:
+    if value < low or value > high:
+        return f" (below {low:g})" if value < low else f" (above {high:g})"
+    return " (in range)" if low <= value or value <= high else ""

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from app.errors import Fault, InvalidInput
+from app.intake import cells
 from app.intake.listing import TEST
 from app.kernels import Array
 from app.methods.contract import FollowUp, Outcomes
 from app.progress import SILENT, Progress
 from app.site import Site
 from app.timeline.catalogue import Catalogue, Meaning, folded, matches
-from app.timeline.clock import micros
+from app.timeline.clock import DAWN, FOREVER, micros
 from app.timeline.codebook import Codebook
 from app.timeline.events import holds, terms_of
 from app.timeline.histories import Histories
@@ -22,10 +23,13 @@ from app.timeline.periods import refuse_too_many
 from app.timeline.records import INTERVALS, LABS
 from app.timeline.selectors import Selector
 from app.timeline.timelines import Timelines
+from app.timeline.vocabulary import Vocabulary
 from app.training.flow import EXAMPLE, Flow, patients_in
 from app.training.kinds import AtRisk, ByCode, Everyone, Kind, Listed
 from app.training.order import Order
-from app.training.spec import AllCohort, EventCohort, ExamplesCohort, Inputs
+from app.training.spec import AllCohort, EventCohort, ExamplesCohort, Inputs, Spec
+
+_ON_ONE_SIDE = "is labelled before the test date, or first seen after it"
 
 
 @dataclass(frozen=True)
@@ -38,22 +42,40 @@ class Cohort:
     report: dict[str, Any]
 
 
-def build_cohort(site: Site, order: Order[Any], progress: Progress = SILENT) -> Cohort:
+class Narrowing(NamedTuple):
+    """For judging models that are already trained."""
+
+    since: int
+    until: int
+    learned_from: frozenset[str]
+    vocabularies: list[Vocabulary]
+
+
+def build_cohort(
+    site: Site, order: Order[Any], progress: Progress = SILENT, narrowing: Narrowing | None = None
+) -> Cohort:
     spec, inputs, flow = order.spec, order.spec.chosen_inputs, Flow()
     kind = _kind(site, order)
     reads = _reader(inputs, site.catalogue, kind)
     rules = [(rule, True) for rule in spec.cohort.require] + [(rule, False) for rule in spec.cohort.exclude]
 
+    date = spec.evaluation.test_from if isinstance(spec, Spec) else None
+    test_from = cells.field("evaluation.test_from", cells.instant, date, site.json_style) if date else None
+
     @cache
     def needed(codebook: Codebook) -> Array:
         conditions = [terms_of(rule, codebook) for rule, _ in rules if rule.code or rule.kind]
-        return np.any([codebook.is_fact, kind.terms(codebook), codebook.where(reads), *conditions], axis=0)
+        read = [one.numbers(codebook) >= 0 for one in narrowing.vocabularies] if narrowing else [codebook.where(reads)]
+        return np.any([codebook.is_fact, kind.terms(codebook), *read, *conditions], axis=0)
 
     patient_ids = sorted(set(order.examples.patient_id)) if order.examples else site.store.records.patient_ids()
     flow.patients("in the examples" if order.examples else "in the store", len(patient_ids))
     if order.patients:
         patient_ids = sorted(set(patient_ids).intersection(order.patients.patient_id))
         flow.patients("among the listed patients", len(patient_ids))
+    if narrowing and narrowing.learned_from:
+        patient_ids = [name for name in patient_ids if name not in narrowing.learned_from]
+        flow.patients("was not learned from", len(patient_ids))
 
     parts, batches, count = [site.store.records.read([])], [np.zeros(0, EXAMPLE)], 0
     for _, timelines in site.store.records.scan(patient_ids, needed, progress):
@@ -63,7 +85,14 @@ def build_cohort(site: Site, order: Order[Any], progress: Progress = SILENT) -> 
             examples = flow.kept(
                 f"{place + 1}. {'require' if wanted else 'exclude'} {_in_words(rule)}", examples, met == wanted
             )
+        if narrowing and (narrowing.since, narrowing.until) != (DAWN, FOREVER):
+            inside = (narrowing.since <= examples["as_of"]) & (examples["as_of"] <= narrowing.until)
+            examples = flow.kept("lies within the period", examples, inside)
+        if test_from is not None:
+            examples = flow.kept(_ON_ONE_SIDE, examples, _on_one_side(examples, test_from, kind.horizon or 0))
         kind.notes(timelines, examples, flow)
+        if test_from is not None:
+            _stop_following(examples, test_from)
         if timelines.unknown:
             flow.notes["not in the store, counted as insufficient history"] += len(timelines.unknown)
         kept, place_among_kept = np.unique(examples["patient"], return_inverse=True)
@@ -89,7 +118,24 @@ def build_cohort(site: Site, order: Order[Any], progress: Progress = SILENT) -> 
         "notes": dict(flow.notes),
         "never_recorded": _never_recorded(site.store.records.codebook(), order, kind),
     }
-    return Cohort(histories, outcomes, reads, None if split is None else split == TEST, fold, report)
+    test = None if split is None else split == TEST
+    if test_from is not None:
+        if test is not None and test.any():
+            raise InvalidInput.at(Fault("evaluation.test_from", "cannot be used with a table that has a test split"))
+        test = histories.as_of >= test_from
+    return Cohort(histories, outcomes, reads, test, fold, report)
+
+
+def _on_one_side(examples: Array, date: int, horizon: int) -> Array:
+    """A patient who was in the cohort before the date is for training, as far as their labels were settled by it."""
+    early = examples["patient"][examples["as_of"] < date]
+    return ~np.isin(examples["patient"], early) | (examples["as_of"] + max(horizon, 1) <= date)
+
+
+def _stop_following(examples: Array, date: int) -> None:
+    """For training, the data ends at the date."""
+    beyond = (examples["as_of"] < date) & (examples["until"] > date)
+    examples["until"][beyond], examples["event"][beyond], examples["censored"][beyond] = date, False, True
 
 
 def _kind(site: Site, order: Order[Any]) -> Kind:

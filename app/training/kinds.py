@@ -1,6 +1,7 @@
 """The kinds of cohort. Each turns a batch of patients' timelines into labelled examples."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from app.timeline.timelines import Timelines
 from app.training.flow import Flow, new_examples
 from app.training.spec import CaseControlCohort, EventCohort, Index, LevelsCohort
 
+_RARE = 0.25
 _LEVELS = ["high", "medium", "low"]
 _WARNING_LABELS = ["event", "case", "high", "yes", "true", "positive", "1"]
 
@@ -66,6 +68,9 @@ class Listed(Kind):
                 Fault("cohort", f"the examples have {len(labels):,} different labels; the limit is 100")
             )
         named = [label for label in _WARNING_LABELS if label in labels and (len(labels) == 2 or label != "1")]
+        if len(labels) == 2 and not named:  # by the likeliest label, a rare one would be "never"
+            rarer, count = Counter(listing.label).most_common()[-1]
+            named = [rarer] if count < _RARE * len(listing.patient_id) else []
         order = [*([positive.lower()] if positive else named[:1]), *_LEVELS[1:], *sorted(labels)]
         self.classes, self.ranked = (
             [label for label in dict.fromkeys(order) if label in labels],

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from app.errors import Fault, InvalidInput
 from app.methods import AUTO, METHODS
 from app.registry import NAME_PATTERN
 from app.stored import OneOrMore, Options
@@ -84,8 +85,9 @@ class Inputs(Options):
 
 
 class Evaluation(Options):
-    """For cohorts without a `split` or `fold`."""
+    """`folds` and `repeats` are for small cohorts without a `split` or `fold`."""
 
+    test_from: str | None = Field(None, description="Split by date: test on patients who enter the cohort from then.")
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     repeats: Annotated[int, Field(ge=1, le=20)] = 2
 
@@ -125,7 +127,15 @@ class Spec(Study):
     params: dict[str, Any] = {}
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    alert_rate: Annotated[float, Field(gt=0, lt=1, description="The share of examples to warn of.")] | None = None
+    recall: Annotated[float, Field(gt=0, le=1, description="The share of the outcomes to warn of.")] | None = None
     evaluation: Evaluation = Evaluation()
+
+    @model_validator(mode="after")
+    def _one_aim(self) -> Self:
+        if sum(aim is not None for aim in (self.threshold, self.alert_rate, self.recall)) > 1:
+            raise ValueError("give only one of `threshold`, `alert_rate` and `recall`")
+        return self
 
     @field_validator("task")
     @classmethod
@@ -137,7 +147,8 @@ class Spec(Study):
     @field_validator("method")
     @classmethod
     def _method_of_task(cls, method: str, info: Any) -> str:
-        choices = ["auto", *(name for name, known in METHODS.items() if known.task == info.data.get("task"))]
+        papers = {name: known for name, known in METHODS.items() if name not in AUTO.values()}
+        choices = ["auto", *(name for name, known in papers.items() if known.task == info.data.get("task"))]
         if "task" in info.data and method not in choices:
             raise ValueError(f"for {info.data['task']} it must be one of {', '.join(choices)}")
         return method
@@ -148,6 +159,10 @@ class Spec(Study):
 
     @property
     def chosen_params(self) -> Options:
+        known = METHODS[self.chosen_method].Params.model_fields
+        if self.method == "auto" and (foreign := sorted(self.params.keys() - known.keys())):
+            cause = "is not an option of `auto`; to set a published method's options, name it as `method`"
+            raise InvalidInput.at(Fault(f"params.{foreign[0]}", cause))
         return METHODS[self.chosen_method].Params.parse(self.params, "params")
 
     @property

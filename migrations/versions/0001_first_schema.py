@@ -72,12 +72,18 @@ def upgrade() -> None:
     op.create_table(
         "predictions",
         sa.Column("id", sa.Text, primary_key=True),
-        *_required(sa.BigInteger, "made_at"),
+        *_required(sa.BigInteger, "made_at", "as_of"),
         *_required(sa.Text, "asked_by", "model"),
         *_required(sa.Integer, "version"),
         *_optional(sa.Text, "patient_id"),
         *_required(sa.Text, "body"),
         sa.Index("predictions_by_patient", "patient_id", "id"),
+    )
+    op.create_table(
+        "training_patients",
+        *_required(sa.Text, "training", "patient_id"),
+        sa.PrimaryKeyConstraint("training", "patient_id"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "searches", sa.Column("id", sa.Text, primary_key=True), *_required(sa.JSON, "summary", "abstraction")

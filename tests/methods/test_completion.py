@@ -52,7 +52,7 @@ def test_fcpm_is_calibrated_and_beats_scpm(simulated):
 
 def test_scpm_is_the_share_that_completed(simulated):
     with_b = simulation.COMPLETES / (1 - (1 - simulation.COMPLETES) * simulation.LACKS_B)
-    shares = expit(simulated[0]["scpm"].fitted.watch.stages.prior[0])
+    shares = expit(simulated[0]["scpm"].fitted.outlook.watch.stages.prior[0])
     assert shares == pytest.approx([simulation.COMPLETES, with_b, with_b, with_b], abs=0.03)
 
 
@@ -87,7 +87,9 @@ def test_instances_cut_short_by_the_end_of_the_data_are_shared_between_the_class
     model = simulation.model_of(local_site, "fcpm", training)
     with_b = simulation.COMPLETES / (1 - (1 - simulation.COMPLETES) * simulation.LACKS_B)
     # Leaving them out would favour those who complete, who are decided sooner.
-    assert expit(model.fitted.watch.stages.prior[0]) == pytest.approx([simulation.COMPLETES, *[with_b] * 3], abs=0.04)
+    assert expit(model.fitted.outlook.watch.stages.prior[0]) == pytest.approx(
+        [simulation.COMPLETES, *[with_b] * 3], abs=0.04
+    )
 
 
 def test_with_too_few_instances_fcpm_equals_scpm(local_site):

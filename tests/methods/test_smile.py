@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 from sklearn.ensemble import RandomForestClassifier
 
-from app.methods.forest import Forest
 from app.methods.smile import elets, medoids, pairs, static
 from app.methods.smile.spans import Spans
+from app.methods.trees import Forest
 from tests.helpers import sequences_of
 from tests.methods import twins
 
@@ -112,5 +112,5 @@ def test_the_served_forest_agrees_with_scikit_learn_and_its_contributions_add_up
     original = RandomForestClassifier(37, random_state=0).fit(x[:120], rng.integers(0, classes, 120))
     forest = Forest.of(original.estimators_)
     assert forest.probabilities(x) == pytest.approx(original.predict_proba(x), abs=1e-6)
-    explained = forest.explained(x, np.ones(200, int))[1].sum(axis=1) + forest.shares[forest.roots, 1].mean()
+    explained = forest.explained(x, np.ones(200, int))[1].sum(axis=1) + forest.values[forest.roots, 1].mean()
     assert explained == pytest.approx(original.predict_proba(x)[:, 1], abs=1e-5)

@@ -14,6 +14,7 @@ from app.methods.linear import Linear
 from app.methods.priority.series import Reader, Series
 from app.progress import Progress
 from app.stored import Options, Stored
+from app.timeline.chart import against_range
 from app.timeline.clock import spoken_time
 from app.timeline.histories import Histories, Labs
 from app.timeline.records import COMPARATORS, SEXES
@@ -154,9 +155,8 @@ class Voting(Method, Generic[Member]):
                 )
                 values = " then ".join(f"{COMPARATORS[signs[result]]}{columns.value[result]:g}" for result in shown)
                 when = spoken_time(columns.time[shown[-1]], histories.zone)
-                text = (
-                    f"{code} {values} {unit}".rstrip() + f"{_against_range(columns, shown[-1])} on {when}: votes {vote}"
-                )
+                side = against_range(columns.value[shown[-1]], columns.low[shown[-1]], columns.high[shown[-1]])
+                text = f"{code} {values} {unit}".rstrip() + f"{side} on {when}: votes {vote}"
                 found[example].reasons.append(
                     Reason(text, float(weights[example, place]), [columns.row[r] for r in shown])
                 )
@@ -164,10 +164,3 @@ class Voting(Method, Generic[Member]):
         for explanation in found:
             explanation.reasons[:] = sorted(explanation.reasons, key=lambda reason: -abs(reason.weight))[:MAX_REASONS]
         return found
-
-
-def _against_range(labs: Labs, result: int) -> str:
-    value, low, high = labs.value[result], labs.low[result], labs.high[result]
-    if value < low or value > high:
-        return f" (below {low:g})" if value < low else f" (above {high:g})"
-    return " (in range)" if low <= value or value <= high else ""

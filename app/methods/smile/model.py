@@ -7,10 +7,10 @@ from pydantic import Field
 
 from app.kernels import Array
 from app.methods.contract import Explanation, Method, Outcomes, Reason, Scores, strongest
-from app.methods.forest import Forest
 from app.methods.linear import Linear
 from app.methods.smile.features import FeatureParams, Features
 from app.methods.smile.reasons import Describer
+from app.methods.trees import Forest
 from app.progress import Progress
 from app.timeline.histories import Histories
 

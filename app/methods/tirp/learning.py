@@ -8,6 +8,7 @@ from pydantic import Field
 from app.errors import InvalidInput
 from app.kernels import Array, sample
 from app.methods.contract import Outcomes
+from app.methods.splits import whole_patients
 from app.methods.tirp import discovery
 from app.methods.tirp.episodes import Episodes, resolution_of
 from app.methods.tirp.patterns import Pattern
@@ -36,11 +37,11 @@ class CompletionParams(AbstractionParams):
     combine: Literal["weighted", "mean"] = "weighted"
 
 
-def whole_patients(histories: Histories, examples: int, rng: np.random.Generator) -> Array:
-    """All the examples of enough patients to make about that many: a patient's share one pass."""
-    patients = np.unique(histories.patient)
-    chosen = patients[sample(len(patients), 1 + len(patients) * examples // len(histories), rng)]
-    return np.flatnonzero(np.isin(histories.patient, chosen))
+def insist_on_an_event(outcomes: Outcomes) -> None:
+    if len(outcomes.classes) != 2:
+        raise InvalidInput(f"completion needs a cohort with two labels; this one has {len(outcomes.classes)}.")
+    if not outcomes.ranked:
+        raise InvalidInput("completion needs to know which label is the event: call it `event`, or set `positive`.")
 
 
 def learn_watch(
@@ -50,7 +51,8 @@ def learn_watch(
     timed: bool,
     rng: np.random.Generator,
     progress: Progress,
-) -> Watch:
+) -> Watch | None:
+    """None if no pattern is frequent before the event."""
     progress(0, "abstracting results")
     episodes, max_gap = Episodes.of(histories, outcomes), _max_gap(params, outcomes.horizon)
     some = episodes.histories.take(sample(len(episodes.stop), 5000, rng))
@@ -78,13 +80,11 @@ def learn_watch(
             windows, event, abstraction, params.min_support, max_gap, params.max_size, _SHORTLIST
         )
         if not patterns:
-            raise InvalidInput(
-                "No pattern is frequent before the event. Lower params.min_support, or raise params.max_gap."
-            )
+            return None
         progress(0.3, "choosing patterns")
         candidates, chosen_on = (
             fitted(patterns, timed=False, regress=False),
-            whole_patients(histories, _CHOOSE_ON, rng),
+            whole_patients(histories.patient, _CHOOSE_ON, rng),
         )
         sightings = map(candidates.look, histories.take(chosen_on).chunks(1024))
         chances = np.concatenate([np.append(seen.probability, 0.0)[seen.likeliest] for seen in sightings])

@@ -43,6 +43,14 @@ class Storyteller:
             for group in points
         ]
 
+    @property
+    def steps(self) -> int:
+        return len(self._steps)
+
+    @cached_property
+    def title(self) -> str:
+        return ", then ".join([*(words for _, words in self._steps[:-1]), self.event])
+
     @cached_property
     def spec(self) -> dict[str, Any]:
         """As `params.patterns` takes it."""

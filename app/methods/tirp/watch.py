@@ -48,8 +48,8 @@ class Watch(Stored):
     def plans(self) -> Plans:
         return Plans.of(self.patterns)
 
-    def look(self, histories: Histories) -> Sighting:
-        views = histories.cut_shared()
+    def look(self, histories: Histories, views: Views | None = None) -> Sighting:
+        views = views or histories.cut_shared()
         sequences = self.abstraction.sequences(views)
         instances = track(sequences, self.plans, self.max_gap)
         spans = durations_of(instances, sequences.start, sequences.end, self.plans.anchors)

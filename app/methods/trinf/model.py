@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from app.errors import InvalidInput
 from app.kernels import Array
 from app.methods.contract import Explanation, Method, Outcomes, Reason, Scores, strongest
 from app.methods.linear import Linear
@@ -13,15 +12,13 @@ from app.methods.trinf.network import Network
 from app.methods.trinf.reduct import quick_reduct
 from app.methods.trinf.selection import Lesson, select
 from app.methods.trinf.smoothing import Constants
-from app.methods.trinf.trends import DIRECTIONS, STATES, Scales, Smoothed, Smoother
+from app.methods.trinf.trends import DIRECTIONS, Scales, Smoothed, Smoother, told_trends
 from app.methods.trinf.words import AGE_CENTRE, AGE_SPREAD, Words
 from app.progress import Progress
 from app.stored import Options, expect, within
-from app.timeline.clock import DAY
 from app.timeline.histories import Demographics, Histories, Labs
 from app.timeline.vocabulary import Vocabulary
 
-_MIN_SERIES = 10  # a test that fewer training examples have is not read
 _MAX_TESTS = 60  # the most often measured
 _FIRES_FROM = 0.05
 _TERMS_SHOWN = 3
@@ -66,9 +63,7 @@ class Trinf(Method):
         progress(0, "smoothing")
         labs, names, people = histories.labs(), histories.vocabulary.labs, histories.demographics()
         given = Constants(*params.smoothing, np.inf) if params.smoothing else None
-        smoother = Smoother.learn(labs, len(names), _MIN_SERIES, given, np.random.default_rng(seed))
-        if not smoother.unit.any():
-            raise InvalidInput(f"lab-trend needs a test that {_MIN_SERIES} training examples have by their `as_of`.")
+        smoother = Smoother.learn(labs, len(names), given, np.random.default_rng(seed))
         scales = Scales.learn(found := smoother.read(labs))
         state, direction = scales.states(found, labs)
         commonest = np.argsort(-scales.measured, kind="stable")[: min(_MAX_TESTS, np.count_nonzero(smoother.unit))]
@@ -132,7 +127,8 @@ class Trinf(Method):
         return Words(self.network, self.tests, self.smoother, self.scales, vocabulary)
 
     def _explain(self, words: Words, labs: Labs, found: Smoothed, x: Array, target: Array) -> list[Explanation]:
-        network, (state, direction), explanations = self.network, self.scales.states(found, labs), []
+        network, explanations = self.network, []
+        trends = told_trends(self.smoother, self.scales, labs, found, self.tests, words.vocabulary)
         for example, (firing, conclusions) in enumerate(zip(network.firing(x), network.conclusions(x), strict=True)):
             contrast, reasons = self.calibrator.contrast(target[example]), []
             weights = firing * ((conclusions - self.calibrator.centre) @ contrast)
@@ -150,16 +146,5 @@ class Trinf(Method):
                 cited = dict.fromkeys(map(words.test_of, [*network.feature[network.rule == rule].tolist(), *shown]))
                 last = [found.last[example, test] for test in cited if test is not None]
                 reasons.append(Reason(text, float(weights[rule]), [int(labs.row[one]) for one in last if one >= 0]))
-            trends = {
-                words.vocabulary.labs[test][0]: {
-                    "level": float(found.level[example, test]),
-                    "trend_per_day": float(found.trend[example, test] * DAY / self.smoother.unit[test]),
-                    "state": STATES[state[example, test]],
-                    "direction": DIRECTIONS[direction[example, test]],
-                    "imputed": bool(found.imputed[example, test]),
-                }
-                for test in self.tests
-                if state[example, test] >= 0
-            }
-            explanations.append(Explanation(reasons, {"trends": trends}))
+            explanations.append(Explanation(reasons, {"trends": trends[example]}))
         return explanations

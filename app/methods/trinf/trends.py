@@ -1,23 +1,26 @@
 """Each test's smoothed level and trend per example: as states for the reduct, and as scaled network inputs."""
 
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
 from scipy.special import ndtri
 
+from app.errors import InvalidInput
 from app.kernels import Array, kernel, owners_of, sample
 from app.methods.trinf.smoothing import Constants, carried, one_step_errors, smoothed, visits
 from app.stored import Stored, Tensor, expect
 from app.timeline.clock import DAY
 from app.timeline.histories import Labs
+from app.timeline.vocabulary import Vocabulary
 
 # Against a reference range, and then against training patients.
 STATES = ("low", "normal", "high", "lower", "middle", "upper")
 DIRECTIONS = ("falling", "stable", "rising")
 LEVEL, TREND, MEASURED = range(3)
 _GRID = [Constants(*one) for one in product((0.2, 0.4, 0.6, 0.8), (0.05, 0.2, 0.4), (0.25, 2.0))]
+_MIN_SERIES = 10  # a test that fewer training examples have is not read
 _FIT_ON, _LAST_VISITS = 200, 4  # series, and the results of each, that constants are judged on
 _SHARES = np.linspace(0.02, 0.98, 25)
 _SCORES = ndtri(_SHARES)
@@ -44,13 +47,13 @@ class Smoother(Stored):
         return self
 
     @classmethod
-    def learn(cls, labs: Labs, tests: int, least: int, given: Constants | None, rng: np.random.Generator) -> "Smoother":
+    def learn(cls, labs: Labs, tests: int, given: Constants | None, rng: np.random.Generator) -> "Smoother":
         unit, constants = np.zeros(tests), np.tile(given or _GRID[0], (tests, 1))
         key = owners_of(labs.offsets) * tests + labs.code
         starts = np.append(np.flatnonzero(np.diff(key, prepend=-1)), len(key))
         for test in range(tests):
             runs = np.flatnonzero(labs.code[starts[:-1]] == test)
-            if len(runs) < least:
+            if len(runs) < _MIN_SERIES:
                 continue
             spans = (slice(starts[run], starts[run + 1]) for run in runs[sample(len(runs), _FIT_ON, rng)])
             series = [one for span in spans if len((one := visits(labs.time[span], labs.value[span]))[0]) > 1]
@@ -61,6 +64,8 @@ class Smoother(Stored):
                     map(np.concatenate, zip(*series, strict=True)),
                 )
                 constants[test] = _GRID[np.argmin([_error(offsets, time, value, unit[test], one) for one in _GRID])]
+        if not unit.any():
+            raise InvalidInput(f"lab-trend needs a test that {_MIN_SERIES} training examples have by their `as_of`.")
         return cls(unit=unit, constants=constants)
 
     def read(self, labs: Labs) -> Smoothed:
@@ -145,3 +150,25 @@ class Scales(Stored):
         low, high = np.where(unranged, self.levels[:, 6], low), np.where(unranged, self.levels[:, 18], high)
         state = np.where(found.last < 0, -1, 1 + 3 * unranged + (found.level > high) - (found.level < low))
         return state, 1 + (found.trend > self.steady).astype("i8") - (found.trend < -self.steady)
+
+
+def told_trends(
+    smoother: Smoother, scales: Scales, labs: Labs, found: Smoothed, tests: list[int], vocabulary: Vocabulary
+) -> list[dict[str, Any]]:
+    """Per example: the `trends` of its prediction."""
+    units = smoother.unit.tolist()
+    columns = (column.tolist() for column in (found.level, found.trend, *scales.states(found, labs), found.imputed))
+    return [
+        {
+            vocabulary.labs[test][0]: {
+                "level": level[test],
+                "trend_per_day": trend[test] * DAY / units[test],
+                "state": STATES[state[test]],
+                "direction": DIRECTIONS[direction[test]],
+                "imputed": imputed[test],
+            }
+            for test in tests
+            if state[test] >= 0
+        }
+        for level, trend, state, direction, imputed in zip(*columns, strict=True)
+    ]

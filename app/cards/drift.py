@@ -1,0 +1,147 @@
+"""Sets recent inputs and scores beside those of training."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from app.cards.arrivals import Arrivals, Arrived, shares_around, spread_of
+from app.cards.findings import Finding, finding
+from app.kernels import Array
+from app.timeline.clock import iso
+
+LEAST_RECENT = 10  # patients
+_MISSED = 15  # patient-days that should have had an input, before it counts as stopped
+_RATE_FROM, _RATE_CHANGE = 30, 2.0
+_NEWEST = 40  # patients, among whom a change late in the period shows
+_UNREAD_RISE = 0.25
+# Distances between distributions (Kolmogorov-Smirnov), beyond one that the sample's size explains.
+_SHIFTED, _RESCALED, _RESCALED_LATELY = 0.2, 0.3, 0.5
+_FACTOR_FROM = 1.7
+
+
+def score_profile(risk: Array, label: Array) -> dict[str, Any]:
+    """A label of -1 marks insufficient history."""
+    scored = label >= 0
+    found: dict[str, Any] = {"insufficient_history": 1 - scored.mean(), "labelled": (label == 0).mean()}
+    return found | ({"mean": risk[scored].mean(), "values": spread_of(risk[scored])} if scored.any() else {})
+
+
+def score_drift(
+    trained: dict[str, Any], risk: Array, label: Array, patients: int
+) -> tuple[dict[str, Any], list[Finding]]:
+    recent, found = score_profile(risk, label), []
+    if patients >= LEAST_RECENT:
+        if (
+            "values" in recent
+            and "values" in trained
+            and _distance(trained["values"], risk[label >= 0]) > _SHIFTED + patients**-0.5
+        ):
+            means = f"their mean is {recent['mean']:.3f}, against {trained['mean']:.3f} in training"
+            found.append(finding("scores", f"The scores have moved: {means}."))
+        before, now = (own["insufficient_history"] for own in (trained, recent))
+        if now > before + 0.1 + patients**-0.5:
+            found.append(finding("unscored", f"{now:.0%} have no usable input, against {before:.0%} in training."))
+    shown = ("mean", "labelled", "insufficient_history")
+    return {name: {"training": trained.get(name), "recent": recent.get(name)} for name in shown}, found
+
+
+def input_drift(trained: dict[str, Any], arrivals: Arrivals) -> tuple[dict[str, Any], list[Finding]]:
+    own, name = arrivals.inputs[trained["number"]], trained["input"]
+    expected = np.array(trained["on_first_and_later_days"])[arrivals.is_later_day]
+    values = own.value[~np.isnan(own.value)]
+    row = {
+        "input": name,
+        "unit": trained["unit"],
+        "share_of_days": {
+            "training": _mean(expected),
+            "recent": len(own.day) / len(expected) if len(expected) else None,
+        },
+        "last_seen": iso(own.time[-1]) if len(own.time) else None,
+        "median": None,
+    }
+    found = [_stopped(name, own, arrivals, expected) or _rate(name, own, expected)]
+    if "values" in trained:
+        row["median"] = {"training": _median(trained["values"]), "recent": np.median(values) if len(values) else None}
+        found.append(_unread(trained, own) or _moved(trained, own) or _converted(trained, own))
+    found = [one | {"input": name} for one in found if one]
+    return row | {"changes": [one["kind"] for one in found if one]}, [one for one in found if one]
+
+
+def _mean(values: Array) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def _median(spread: dict[str, Any]) -> float:
+    return spread["quantiles"][len(spread["quantiles"]) // 2]
+
+
+def _distance(spread: dict[str, Any], values: Array) -> float:
+    return float(np.abs(shares_around(values, np.array(spread["quantiles"])) - spread["shares"]).max())
+
+
+def _stopped(name: str, own: Arrived, arrivals: Arrivals, expected: Array) -> Finding | None:
+    after = arrivals.day_start > own.time[-1] if len(own.time) else np.ones(len(expected), bool)
+    if expected[after].sum() < _MISSED or len(np.unique(arrivals.day_patient[after])) < LEAST_RECENT:
+        return None
+    since = f"since {iso(own.time[-1])}" if len(own.time) else "in this period"
+    return finding(
+        "stopped",
+        f"{name} has stopped arriving: none {since}, where training would expect it on "
+        f"{expected[after].sum():,.0f} patient-days. Check the feed, and whether its code has changed.",
+    )
+
+
+def _rate(name: str, own: Arrived, expected: Array) -> Finding | None:
+    seen, due = len(own.day), expected.sum()
+    fewer, more = sorted((seen, due))
+    if more < _RATE_FROM or more < _RATE_CHANGE * (fewer + 3 * np.sqrt(fewer)) or more < 0.05 * len(expected):
+        return None
+    shares = f"on {seen / len(expected):.0%} of patient-days, against {due / len(expected):.0%} in training"
+    return finding("rate", f"{name} arrives {'less' if seen < due else 'more'} often: {shares}.")
+
+
+def _unread(trained: dict[str, Any], own: Arrived) -> Finding | None:
+    for part in (own, own.last_of_patients(_NEWEST)):
+        unread = np.isnan(part.value)
+        if unread.sum() >= LEAST_RECENT / 2 and unread.mean() > trained["unread"] + _UNREAD_RISE:
+            [(unit, _)] = Counter(unit for unit, lost in zip(part.unit, unread, strict=True) if lost).most_common(1)
+            new = unit not in trained["reported_in"] or not unit
+            cause = f"They come {_in(unit)}; its unit is {trained['unit'] or 'none'}" if new else "They are not numbers"
+            text = f"The model cannot read {unread.mean():.0%} of the newest {trained['input']} results. {cause}."
+            return finding("unit" if new else "unread", text)
+    return None
+
+
+def _moved(trained: dict[str, Any], own: Arrived) -> Finding | None:
+    """A change of unit moves the median, and leaves the shape as it was once that is undone."""
+    spread, usual, shifted = trained["values"], _median(trained["values"]), None
+    for part, rescaled in ((own, _RESCALED), (own.last_of_patients(_NEWEST), _RESCALED_LATELY)):
+        known = ~np.isnan(part.value)
+        if (patients := len(np.unique(part.patient[known]))) < LEAST_RECENT:
+            continue
+        values = part.value[known]
+        distance, median = _distance(spread, values) - patients**-0.5, float(np.median(values))
+        medians = f"a median of {median:.4g}, against {usual:.4g} {trained['unit']}".rstrip() + " in training"
+        factor = median / usual if usual else 0
+        far = distance > rescaled and factor > 0 and max(factor, 1 / factor) >= _FACTOR_FROM
+        if far and _distance(spread, values / factor) < distance:
+            cause = f"{factor:.3g} times what they were, which looks like a change of unit"
+            return finding("unit", f"The newest {trained['input']} results are {cause}: {medians}.")
+        if part is own and distance > _SHIFTED:
+            shifted = finding("shift", f"{trained['input']} has shifted: {medians}.")
+    return shifted
+
+
+def _converted(trained: dict[str, Any], own: Arrived) -> Finding | None:
+    newest = own.last_of_patients(_NEWEST)
+    read = (unit for unit, value in zip(newest.unit, newest.value, strict=True) if not np.isnan(value))
+    for unit, count in Counter(unit for unit in read if unit not in trained["reported_in"]).most_common(1):
+        if count >= len(newest.unit) / 4:
+            text = f"{trained['input']} now comes {_in(unit)}. Read as {trained['unit']}, its values are as before."
+            return finding("unit_converted", text, warning=False)
+    return None
+
+
+def _in(unit: str) -> str:
+    return f"in {unit}" if unit else "with no unit"

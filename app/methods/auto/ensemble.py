@@ -1,0 +1,139 @@
+"""Boosted trees and smooth curves, added up as calibrated logits. Every logit is a sum over the columns."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from app.kernels import Array
+from app.methods import boosting
+from app.methods.auto.curves import Curves, NormalScores, Ridge, fit_ridge
+from app.methods.auto.stacking import blend
+from app.methods.splits import folds_by_patient
+from app.methods.trees import Trees
+from app.progress import Progress
+from app.stored import Stored, Tensor
+
+MEMBERS = ("trees", "random trees", "linear", "bent linear", "even linear")
+_CURVES_UP_TO = 30_000  # examples; with more they add nothing to the trees
+_TREES_FROM = 25  # patients in the rarest class
+_TREES_EQUAL_AT = 150  # and where trees are expected to do as well as curves
+_HELPS_FROM = 0.002  # the share of the loss that a part of the columns must remove
+
+
+class Lesson(NamedTuple):
+    x: Array
+    part: Array  # of each column, numbered from 0
+    label: Array
+    patient: Array
+
+    def folds(self, seed: int) -> Array:
+        return folds_by_patient(self.patient, self.label, 4 if len(self.label) > _CURVES_UP_TO else 6, seed)
+
+
+class Ensemble(Stored):
+    intercepts: Tensor
+    trees: Trees | None
+    curves: Curves | None
+    shares: dict[str, float]
+
+    @classmethod
+    def fit(
+        cls, lesson: Lesson, offsets: Array, seed: int, progress: Progress, members: tuple[str, ...] = MEMBERS
+    ) -> tuple["Ensemble", Array]:
+        """Also each example's logits from the folds that it was not in. `offsets` undo any sampling by class."""
+        x, part, label, patient = lesson
+        fold, classes = lesson.folds(seed), len(offsets)
+        rarest = min(len(np.unique(patient[label == number])) for number in range(classes))
+        smooth = [name for name in members if "linear" in name and len(x) <= _CURVES_UP_TO]
+        grown = [name for name in members if "trees" in name and (rarest >= _TREES_FROM or not smooth)]
+
+        progress(0, "curves")
+        scale = NormalScores.learn(x) if smooth else None
+        ridges = {name: _ridge(name, scale.of(x), lesson, fold) for name in smooth} if scale else {}
+        settings = boosting.settings_for(classes, seed) | _growth(*x.shape)
+        data = boosting.binned(x, label, settings) if grown else None
+        boosted = {
+            name: boosting.boost_by_folds(
+                data,
+                fold,
+                settings | {"extra_trees": name == "random trees"},
+                progress.part(0.1 + 0.85 * place / len(grown), 0.1 + 0.85 * (place + 1) / len(grown), name),
+            )
+            for place, name in enumerate(grown)
+        }
+
+        held_out = [*(one.held_out for one in boosted.values()), *(one.held_out for one in ridges.values())]
+        prior = np.array([rarest / len(grown) for _ in grown] + [_TREES_EQUAL_AT / len(smooth) for _ in smooth])
+        found = blend(held_out, label, prior / prior.sum())
+        weight = dict(zip([*grown, *smooth], found.weights, strict=True))
+        trees = [
+            tree
+            for name, (boosters, rounds, _) in boosted.items()
+            for booster in boosters * bool(weight[name])
+            for tree in boosting.trees_of(booster, rounds, classes, weight[name] / len(boosters))
+        ]
+        curves, intercepts = None, found.intercepts + offsets
+        if scale and any(weight[name] for name in smooth):
+            straight, bent = np.split(np.sum([weight[name] * ridges[name].weights for name in smooth], axis=0), 2, 1)
+            curves = Curves(scale=scale, straight=straight, bent=bent)
+        ensemble = cls(
+            intercepts=intercepts + sum(weight[name] * ridges[name].offsets for name in smooth),
+            trees=Trees.joined(trees, len(part)) if trees else None,
+            curves=curves,
+            shares={name: round(float(share), 3) for name, share in zip(weight, found.shares, strict=True)},
+        )
+        return ensemble, intercepts + np.tensordot(found.weights, held_out, 1)
+
+    @cached_property
+    def base(self) -> Array:
+        """The logits before any column has moved them."""
+        return self.intercepts + (self.trees.at_roots if self.trees else 0)
+
+    def logits(self, x: Array) -> Array:
+        return self.intercepts + np.sum([part.totals(x) for part in (self.trees, self.curves) if part], axis=0)
+
+    def terms(self, row: Array) -> Array:
+        """Classes by columns. With `base`, they add up to the row's logits."""
+        terms = self.curves.terms(row) if self.curves else np.zeros((len(self.intercepts), len(row)))
+        if self.trees:
+            moved = len(terms) if len(terms) > 2 else 1  # of two classes, trees move only the first
+            terms[:moved] += self.trees.traced(row[None].repeat(moved, axis=0), np.arange(moved))[1]
+        return terms
+
+
+def parts_that_help(lesson: Lesson, seed: int) -> list[int]:
+    """Part 0, and each further part that lowers the loss out of fold."""
+    z, fold = NormalScores.learn(lesson.x).of(lesson.x), lesson.folds(seed)
+
+    def loss(parts: list[int]) -> float:
+        own = np.isin(lesson.part, parts)
+        held_out = [fit_ridge(z[:, own], lesson.label, fold, lesson.part[own], way).held_out for way in (True, False)]
+        return blend(held_out, lesson.label, np.full(2, 0.5)).loss
+
+    kept, least = [0], loss([0])
+    for part in range(lesson.part.max(), 0, -1):
+        if (found := loss([*kept, part])) < least * (1 - _HELPS_FROM):
+            kept, least = [*kept, part], found
+    return sorted(kept)
+
+
+def _ridge(name: str, z: Array, lesson: Lesson, fold: Array) -> Ridge:
+    """With weights for the scores, and then for their distances from zero."""
+    if name == "bent linear":
+        return fit_ridge(np.hstack([z, np.abs(z)]), lesson.label, fold, np.tile(lesson.part, 2), focused=True)
+    found = fit_ridge(z, lesson.label, fold, lesson.part, focused=name == "linear")
+    return found._replace(weights=np.hstack([found.weights, np.zeros_like(found.weights)]))
+
+
+def _growth(examples: int, columns: int) -> dict[str, float]:
+    leaf = int(np.clip(np.sqrt(examples) / 2, 5, 200))
+    return {
+        "learning_rate": 0.04 if 1000 < examples <= _CURVES_UP_TO else 0.06,
+        "num_leaves": int(np.clip(examples**0.3, 6, 24)),
+        "min_data_in_leaf": leaf,
+        "lambda_l2": leaf / 2,
+        "feature_fraction": min(4 / np.sqrt(columns), 0.5),
+        "bagging_fraction": 0.5 if examples > _CURVES_UP_TO else 0.7,
+        "bagging_freq": 1,
+    }

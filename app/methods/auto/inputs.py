@@ -1,0 +1,64 @@
+"""The ensemble's table: summaries, and the shapes of the intervals where a trial shows that they help."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from app.kernels import Array
+from app.methods.auto.ensemble import Lesson, parts_that_help
+from app.methods.auto.shapes import E_LETS, FIRST_SHAPE, TWO_LETS, Shaped, Shapes
+from app.methods.auto.summaries import Summaries
+from app.methods.splits import sample_by_class
+from app.stored import Stored
+from app.timeline.histories import Histories, Views
+
+PARTS = ("summaries", TWO_LETS, E_LETS)
+_LEARN_FROM = 4000  # examples
+
+
+class Reading(NamedTuple):
+    histories: Histories
+    views: Views
+    x: Array
+    usable: Array
+    shaped: Shaped | None
+
+
+class Inputs(Stored):
+    summaries: Summaries
+    shapes: Shapes | None
+
+    @classmethod
+    def learn(cls, histories: Histories, label: Array, horizon: int | None, seed: int) -> "Inputs":
+        rng = np.random.default_rng(seed)
+        some, _ = sample_by_class(label, _LEARN_FROM, rng)
+        histories = histories.take(some)
+        every = cls(summaries=Summaries.learn(histories, horizon), shapes=Shapes.learn(histories, rng))
+        if not every.shapes:
+            return every
+        kept = parts_that_help(every.lesson(histories, label[some]), seed)
+        return cls(summaries=every.summaries, shapes=every.shapes.only([PARTS[part] for part in kept]))
+
+    @cached_property
+    def part(self) -> Array:
+        """Of each column."""
+        return np.array([0] * self.summaries.width + list(map(PARTS.index, self.shapes.parts if self.shapes else ())))
+
+    def lesson(self, histories: Histories, label: Array) -> Lesson:
+        x = np.empty((len(histories), len(self.part)), "f4")
+        for start in range(0, len(x), _LEARN_FROM):
+            own = slice(start, start + _LEARN_FROM)
+            x[own] = self.read(histories.take(own), shared=True).x
+        return Lesson(x, self.part, label, histories.patient)
+
+    def read(self, histories: Histories, shared: bool) -> Reading:
+        x, views = (
+            np.empty((len(histories), len(self.part)), "f4"),
+            histories.cut_shared() if shared else histories.cut(),
+        )
+        usable = self.summaries.fill(x, histories, views)
+        shaped = self.shapes.read(histories) if self.shapes else None
+        if shaped:
+            x[:, self.summaries.width :] = shaped.table.x[:, FIRST_SHAPE:]
+        return Reading(histories, views, x, usable, shaped)
