@@ -4,6 +4,9 @@ ENV PIP_NO_CACHE_DIR=1 \
     WARDCAST_HOME=/data \
     NUMBA_CACHE_DIR=/var/cache/wardcast
 
+# LightGBM links to OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists/*
+
 # The default build of torch for Linux brings 3 GB of CUDA libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-deps --index-url $TORCH_INDEX torch==2.13.0

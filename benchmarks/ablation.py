@@ -24,11 +24,18 @@ from app.training.order import Order
 from app.training.spec import Spec
 from benchmarks.bench import SEQUENCES, TASKS, header, row
 
-PLAIN = ("last", "min", "max", "mean", "count", "since_start", "")
-VARIANTS = ["auto", "five summaries only", "no windows", "no 2-lets or e-lets", "trees only", "curves only"]
+VARIANTS = [
+    "auto",
+    "plain columns only",
+    "no windows",
+    "no 2-lets or e-lets",
+    "no plain members",
+    "trees only",
+    "curves only",
+]
 VARIANTS += ["plus the paper's features"]
 PAPERS = {"priority": "lstm", "completion": "fcpm", "lab-trend": "trinf"}
-MOST, MOST_NETWORKS = 80_000, 5
+MOST, MOST_NETWORKS = 60_000, 5
 
 
 def training_cohort(bench, data_set, spec):
@@ -40,7 +47,7 @@ def training_cohort(bench, data_set, spec):
 
 
 def papers_features(task, learning, outcomes, testing):
-    """For both sides: per-test votes, open patterns' chances, smoothed trends, or SMILE's table with results' states."""
+    """For both sides: per-test votes, FCPM's chance, smoothed trends, or SMILE's table with results' states."""
     if task == "ade-risk" or (len(learning.vocabulary.labs) > MOST_NETWORKS and task == "priority"):
         params = FeatureParams(levels=["static", "e-lets"])  # those that are chosen without the labels
         features, x = fit_features(learning, outcomes, params, 0)
@@ -85,34 +92,32 @@ def logits_by_variant(task, cohort, test):
     some, rates = sample_by_class(outcomes.label[index], MOST, rng)
     learning, label = learning.take(some), outcomes.label[index][some]
     inputs = Inputs.learn(learning, label, outcomes.horizon, 0)
-    x = np.hstack([inputs.lesson(learning, label).x, extra[some]], dtype="f4")
+    lesson = inputs.lesson(learning, label)
+    x = np.hstack([lesson.x, extra[some]], dtype="f4")
     of_test = np.hstack([inputs.lesson(testing, label).x, extra_of_test], dtype="f4")
-    part, columns = np.append(inputs.part, np.full(extra.shape[1], 3)), inputs.summaries.columns
-    plain, unwindowed = (
-        [one.aspect in PLAIN and not one.stretch for one in columns],
-        [not one.stretch for one in columns],
-    )
-    whole = np.flatnonzero(part < 3)
+    part, plain = np.append(lesson.part, [3] * extra.shape[1]), np.append(lesson.plain, [False] * extra.shape[1])
+    whole, windowed = np.flatnonzero(part < 3), np.flatnonzero([one.stretch for one in inputs.summaries.columns])
     chosen = [
         (whole, MEMBERS),
         (np.flatnonzero(plain), MEMBERS),
-        (np.setdiff1d(whole, np.flatnonzero(np.logical_not(unwindowed))), MEMBERS),
+        (np.setdiff1d(whole, windowed), MEMBERS),
         (np.flatnonzero(part == 0), MEMBERS),
-        (whole, MEMBERS[:2]),
-        (whole, MEMBERS[2:] if len(x) < MOST else MEMBERS),
+        (whole, tuple(name for name in MEMBERS if "plain" not in name)),
+        (whole, MEMBERS[:3] if len(x) < MOST else MEMBERS),  # a large cohort gets no curves in any case
+        (whole, MEMBERS[3:] if len(x) < MOST else MEMBERS),
         (np.arange(len(part)), MEMBERS),
     ]
     found = {}
     for own, members in chosen:
         if (key := (own.tobytes(), members)) not in found:
-            lesson = Lesson(x[:, own], part[own], label, learning.patient)
+            lesson = Lesson(x[:, own], part[own], plain[own], label, learning.patient)
             found[key] = Ensemble.fit(lesson, -np.log(rates), 0, SILENT, members)[0].logits(of_test[:, own])
     return [found[own.tobytes(), members] for own, members in chosen], outcomes.label[test]
 
 
 def figures(bench, data_set, spec):
     cohort = training_cohort(bench, data_set, spec)
-    folds, large = 3 if data_set == "icu-2019" else 5, data_set == "icu-2019"
+    folds, large = 3 if data_set == "icu-2019" else 9 if "sequences" in data_set else 5, data_set == "icu-2019"
     dealt, found = folds_by_patient(cohort.histories.patient, cohort.outcomes.label, folds, 0), []
     for fold in range(1 if large else folds):
         with threadpool_limits(1, "blas"):
@@ -133,6 +138,6 @@ def run(bench):
     small = [name for name, (data_set, _) in TASKS.items() if data_set not in ("icu-2012", "icu-2019")]
     groups = {name: [task] for name, task in TASKS.items() if name not in small}
     groups["the four small tasks"] = [TASKS[name] for name in small]
-    groups["auslan2 and hepatitis"] = [SEQUENCES[name] for name in ("auslan2", "hepatitis")]
+    groups |= {name: [SEQUENCES[name]] for name in ("auslan2", "hepatitis")}  # the other four are nearly solved
     for name, tasks in groups.items():
         row(name, *(f"{figure:.3f}" for figure in np.mean([figures(bench, *task) for task in tasks], axis=0)))

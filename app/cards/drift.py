@@ -17,7 +17,7 @@ _NEWEST = 40  # patients, among whom a change late in the period shows
 _UNREAD_RISE = 0.25
 # Distances between distributions (Kolmogorov-Smirnov), beyond one that the sample's size explains.
 _SHIFTED, _RESCALED, _RESCALED_LATELY = 0.2, 0.3, 0.5
-_FACTOR_FROM = 1.7
+_FACTOR_FROM, _MEAN_CHANGE = 1.7, 1.2
 
 
 def score_profile(risk: Array, label: Array) -> dict[str, Any]:
@@ -32,13 +32,11 @@ def score_drift(
 ) -> tuple[dict[str, Any], list[Finding]]:
     recent, found = score_profile(risk, label), []
     if patients >= LEAST_RECENT:
-        if (
-            "values" in recent
-            and "values" in trained
-            and _distance(trained["values"], risk[label >= 0]) > _SHIFTED + patients**-0.5
-        ):
-            means = f"their mean is {recent['mean']:.3f}, against {trained['mean']:.3f} in training"
-            found.append(finding("scores", f"The scores have moved: {means}."))
+        if "values" in recent and "values" in trained:
+            moved = _distance(trained["values"], risk[label >= 0]) > _SHIFTED + patients**-0.5
+            if moved and abs(np.log(recent["mean"] / trained["mean"])) > np.log(_MEAN_CHANGE):
+                means = f"their mean is {recent['mean']:.3f}, against {trained['mean']:.3f} in training"
+                found.append(finding("scores", f"The scores have moved: {means}."))
         before, now = (own["insufficient_history"] for own in (trained, recent))
         if now > before + 0.1 + patients**-0.5:
             found.append(finding("unscored", f"{now:.0%} have no usable input, against {before:.0%} in training."))

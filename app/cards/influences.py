@@ -14,6 +14,7 @@ from app.timeline.histories import Histories
 
 _SHOWN = 15
 _LEAST_OPEN = 20  # examples
+_LEAST_LIFT = 1.2
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Influences:
         patterns = [
             {"name": name, "open": opened / seen, "followed_by_event": hits / opened, "events_covered": hits / events}
             for name, (opened, hits, seen, events) in sorted(self.patterns.items())
-            if opened >= _LEAST_OPEN and events
+            if opened >= _LEAST_OPEN and hits / opened > _LEAST_LIFT * events / seen
         ]
         return {
             "explained": self.explained,

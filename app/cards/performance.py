@@ -14,6 +14,7 @@ _COMPARED = ("auroc", "auprc", "brier")
 _AGE_BANDS = {"under 18": 18, "18 to 39": 40, "40 to 64": 65, "65 to 79": 80, "80 and over": np.inf}
 _REVEALED_BANDS = {"no pattern open": 0, "up to a third": 0.34, "up to two thirds": 0.67, "more": 1}
 _CURVE_POINTS = 100
+_JUDGED_FROM = 5  # patients with the outcome; resampling fewer gives intervals that are far too narrow
 
 
 def measured(resamples: Resamples, probabilities: Array, truth: Array, ranked: bool, calibration: bool = True) -> Draws:
@@ -79,7 +80,10 @@ def _by_group(trial: Trial, resamples: Resamples, groups: dict[str, Array]) -> l
             has, given = truth == 0, label == 0
             draws |= {"share": own.ratio(has), "observed_over_expected": own.ratio(has, trial.risk[rows])}
             draws |= {"precision": own.ratio(has & given, given), "recall": own.ratio(has & given, has)}
-        found.append({"group": name, **trial.counted(rows), **estimates(draws)})
+        counts, figures = trial.counted(rows), estimates(draws)
+        if counts.get("patients_with_outcome", counts["patients"]) < _JUDGED_FROM:
+            figures = {name: own if name == "share" else None for name, own in figures.items()}
+        found.append({"group": name, **counts, **figures})
     return found
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from app.kernels import Array, sample
 from app.methods import boosting
-from app.methods.auto.summaries import Summaries
+from app.methods.auto.summaries import PLAIN, Summaries
 from app.methods.contract import Outcomes
 from app.methods.linear import softmax
 from app.methods.splits import sample_by_class
@@ -12,7 +12,6 @@ from app.methods.trees import Forest, Trees
 from app.stored import Stored, Tensor
 from app.timeline.histories import Histories
 
-_ASPECTS = [(name, 0) for name in ("last", "min", "max", "mean", "count", "since_start")]
 _FOREST_UP_TO, _MOST_EXAMPLES, _ROUNDS = 2000, 120_000, 250
 
 
@@ -27,7 +26,7 @@ class Baseline(Stored):
         rng, classes = np.random.default_rng(seed), len(outcomes.classes)
         index, rates = sample_by_class(outcomes.label, _MOST_EXAMPLES, rng)
         histories, label = histories.take(index), outcomes.label[index]
-        summaries = Summaries.learn(histories.take(sample(len(index), 4000, rng)), None, _ASPECTS)
+        summaries = Summaries.learn(histories.take(sample(len(index), 4000, rng)), None, PLAIN)
         x, forest, boosted = summaries.table(histories, overall=False), None, None
         if len(x) <= _FOREST_UP_TO:
             from sklearn.ensemble import RandomForestClassifier

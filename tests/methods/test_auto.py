@@ -159,7 +159,9 @@ def test_the_ensemble_is_calibrated_to_the_cohort_although_it_learns_from_a_samp
     label = (rng.random(len(x)) > softmax(np.c_[1.2 * np.abs(x[:, 0]) + x[:, 1] - 5, 0 * x[:, 0]])[:, 0]).astype("i8")
     index, rates = sample_by_class(label[:30_000], 3000, rng)
     assert rates[0] > 5 * rates[1]
-    ensemble, _ = Ensemble.fit(Lesson(x[index], np.zeros(5, "i8"), label[index], index), -np.log(rates), 0, SILENT)
+    ensemble, _ = Ensemble.fit(
+        Lesson(x[index], np.zeros(5, "i8"), np.arange(5) > 0, label[index], index), -np.log(rates), 0, SILENT
+    )
     chance, happened = softmax(ensemble.logits(x[30_000:]))[:, 0], label[30_000:] == 0
     assert chance.mean() == pytest.approx(happened.mean(), rel=0.12)
     assert LogisticRegression(C=1e6).fit(logit(chance)[:, None], happened).coef_[0, 0] == pytest.approx(1, abs=0.12)
@@ -168,7 +170,9 @@ def test_the_ensemble_is_calibrated_to_the_cohort_although_it_learns_from_a_samp
 def test_noise_looks_like_noise_out_of_fold_even_when_a_patient_has_many_like_examples():
     rng, patient = np.random.default_rng(0), np.arange(200).repeat(3)
     x, label = rng.normal(size=(200, 300)).astype("f4")[patient], (np.arange(200) % 2)[patient]
-    _, held_out = Ensemble.fit(Lesson(x, np.zeros(300, "i8"), label, patient), np.zeros(2), 0, SILENT)
+    _, held_out = Ensemble.fit(
+        Lesson(x, np.zeros(300, "i8"), np.arange(300) % 9 == 0, label, patient), np.zeros(2), 0, SILENT
+    )
     assert roc_auc_score(label == 0, held_out[:, 0] - held_out[:, 1]) < 0.62
     assert np.abs(softmax(held_out) - 0.5).mean() < 0.08
 
@@ -177,7 +181,7 @@ def test_a_part_is_kept_only_if_it_helps():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 60)).astype("f4")
     label = (x[:, 0] + x[:, 45] + rng.normal(size=600) > 0).astype("i8")
-    assert parts_that_help(Lesson(x, np.arange(60) // 20, label, np.arange(600)), 0) == [0, 2]
+    assert parts_that_help(Lesson(x, np.arange(60) // 20, np.ones(60, bool), label, np.arange(600)), 0) == [0, 2]
 
 
 def test_how_two_drugs_lie_in_time_is_learned_and_named(local_site):

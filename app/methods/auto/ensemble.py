@@ -1,7 +1,8 @@
 """Boosted trees and smooth curves, added up as calibrated logits. Every logit is a sum over the columns."""
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from app.methods.trees import Trees
 from app.progress import Progress
 from app.stored import Stored, Tensor
 
-MEMBERS = ("trees", "random trees", "linear", "bent linear", "even linear")
+MEMBERS = ("trees", "random trees", "plain trees", "linear", "even linear", "plain bent linear")
 _CURVES_UP_TO = 30_000  # examples; with more they add nothing to the trees
 _TREES_FROM = 25  # patients in the rarest class
 _TREES_EQUAL_AT = 150  # and where trees are expected to do as well as curves
@@ -24,6 +25,7 @@ _HELPS_FROM = 0.002  # the share of the loss that a part of the columns must rem
 class Lesson(NamedTuple):
     x: Array
     part: Array  # of each column, numbered from 0
+    plain: Array  # whether a column is one of the few that the plain members keep to
     label: Array
     patient: Array
 
@@ -42,7 +44,7 @@ class Ensemble(Stored):
         cls, lesson: Lesson, offsets: Array, seed: int, progress: Progress, members: tuple[str, ...] = MEMBERS
     ) -> tuple["Ensemble", Array]:
         """Also each example's logits from the folds that it was not in. `offsets` undo any sampling by class."""
-        x, part, label, patient = lesson
+        x, part, plain, label, patient = lesson
         fold, classes = lesson.folds(seed), len(offsets)
         rarest = min(len(np.unique(patient[label == number])) for number in range(classes))
         smooth = [name for name in members if "linear" in name and len(x) <= _CURVES_UP_TO]
@@ -51,24 +53,14 @@ class Ensemble(Stored):
         progress(0, "curves")
         scale = NormalScores.learn(x) if smooth else None
         ridges = {name: _ridge(name, scale.of(x), lesson, fold) for name in smooth} if scale else {}
-        settings = boosting.settings_for(classes, seed) | _growth(*x.shape)
-        data = boosting.binned(x, label, settings) if grown else None
-        boosted = {
-            name: boosting.boost_by_folds(
-                data,
-                fold,
-                settings | {"extra_trees": name == "random trees"},
-                progress.part(0.1 + 0.85 * place / len(grown), 0.1 + 0.85 * (place + 1) / len(grown), name),
-            )
-            for place, name in enumerate(grown)
-        }
+        boosted = dict(_grow(grown, lesson, fold, boosting.settings_for(classes, seed), progress.part(0.1, 0.95)))
 
         held_out = [*(one.held_out for one in boosted.values()), *(one.held_out for one in ridges.values())]
         prior = np.array([rarest / len(grown) for _ in grown] + [_TREES_EQUAL_AT / len(smooth) for _ in smooth])
         found = blend(held_out, label, prior / prior.sum())
         weight = dict(zip([*grown, *smooth], found.weights, strict=True))
         trees = [
-            tree
+            tree._replace(feature=np.flatnonzero(plain | ("plain" not in name))[tree.feature])
             for name, (boosters, rounds, _) in boosted.items()
             for booster in boosters * bool(weight[name])
             for tree in boosting.trees_of(booster, rounds, classes, weight[name] / len(boosters))
@@ -119,20 +111,37 @@ def parts_that_help(lesson: Lesson, seed: int) -> list[int]:
 
 
 def _ridge(name: str, z: Array, lesson: Lesson, fold: Array) -> Ridge:
-    """With weights for the scores, and then for their distances from zero."""
-    if name == "bent linear":
-        return fit_ridge(np.hstack([z, np.abs(z)]), lesson.label, fold, np.tile(lesson.part, 2), focused=True)
-    found = fit_ridge(z, lesson.label, fold, lesson.part, focused=name == "linear")
-    return found._replace(weights=np.hstack([found.weights, np.zeros_like(found.weights)]))
+    """With weights for every column's score, and then for its distance from zero."""
+    own = lesson.plain | ("plain" not in name)
+    used, z, part = np.append(own, own & ("bent" in name)), z[:, own], lesson.part[own]
+    z, part = (np.hstack([z, np.abs(z)]), np.tile(part, 2)) if "bent" in name else (z, part)
+    found = fit_ridge(z, lesson.label, fold, part, focused="even" not in name)
+    weights = np.zeros((len(found.weights), len(used)))
+    weights[:, used] = found.weights
+    return found._replace(weights=weights)
 
 
-def _growth(examples: int, columns: int) -> dict[str, float]:
+def _grow(
+    names: list[str], lesson: Lesson, fold: Array, settings: dict[str, Any], progress: Progress
+) -> Iterator[tuple[str, boosting.Boosted]]:
+    @cache
+    def binned(plain: bool) -> Any:
+        return boosting.binned(lesson.x[:, lesson.plain] if plain else lesson.x, lesson.label, settings)
+
+    for place, name in enumerate(names):
+        data, own = binned("plain" in name), progress.part(place / len(names), (place + 1) / len(names), name)
+        growth = _growth(lesson.label, data.num_feature()) | {"extra_trees": "random" in name}
+        yield name, boosting.boost_by_folds(data, fold, settings | growth, own)
+
+
+def _growth(label: Array, columns: int) -> dict[str, float]:
+    examples, rare_share = len(label), np.bincount(label).min() / len(label)
     leaf = int(np.clip(np.sqrt(examples) / 2, 5, 200))
     return {
         "learning_rate": 0.04 if 1000 < examples <= _CURVES_UP_TO else 0.06,
         "num_leaves": int(np.clip(examples**0.3, 6, 24)),
         "min_data_in_leaf": leaf,
-        "lambda_l2": leaf / 2,
+        "lambda_l2": leaf / 2 * min(1, 10 * rare_share),  # a rare class has little curvature to set against it
         "feature_fraction": min(4 / np.sqrt(columns), 0.5),
         "bagging_fraction": 0.5 if examples > _CURVES_UP_TO else 0.7,
         "bagging_freq": 1,

@@ -8,7 +8,7 @@ import numpy as np
 from app.kernels import Array
 from app.methods.auto.ensemble import Lesson, parts_that_help
 from app.methods.auto.shapes import E_LETS, FIRST_SHAPE, TWO_LETS, Shaped, Shapes
-from app.methods.auto.summaries import Summaries
+from app.methods.auto.summaries import PLAIN, Summaries
 from app.methods.splits import sample_by_class
 from app.stored import Stored
 from app.timeline.histories import Histories, Views
@@ -50,7 +50,11 @@ class Inputs(Stored):
         for start in range(0, len(x), _LEARN_FROM):
             own = slice(start, start + _LEARN_FROM)
             x[own] = self.read(histories.take(own), shared=True).x
-        return Lesson(x, self.part, label, histories.patient)
+        plain = np.zeros(len(self.part), bool)
+        plain[: self.summaries.width] = [
+            column[1:] in (*PLAIN, ("first", 0), ("", 0)) for column in self.summaries.columns
+        ]
+        return Lesson(x, self.part, plain, label, histories.patient)
 
     def read(self, histories: Histories, shared: bool) -> Reading:
         x, views = (

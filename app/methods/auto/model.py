@@ -113,8 +113,8 @@ def _ensembles(
     rest = lesson.label > 0
     kept = np.array([rates[0], 1 / np.mean(1 / rates[lesson.label[rest]])])
     ensemble, held_out = Ensemble.fit(lesson._replace(label=rest.astype("i8")), -np.log(kept), seed, progress)
-    others = Lesson(lesson.x[rest], lesson.part, lesson.label[rest] - 1, lesson.patient[rest])
-    among_rest, of_rest = Ensemble.fit(others, -np.log(rates[1:]), seed, SILENT, ("random trees", "bent linear"))
+    others = lesson._replace(x=lesson.x[rest], label=lesson.label[rest] - 1, patient=lesson.patient[rest])
+    among_rest, of_rest = Ensemble.fit(others, -np.log(rates[1:]), seed, SILENT, ("plain trees", "linear"))
     shared = among_rest.logits(lesson.x)  # it has not learned from the first class's examples
     shared[rest] = of_rest
     return ensemble, among_rest, _joined(held_out, shared)

@@ -16,6 +16,7 @@ from app.timeline.vocabulary import Vocabulary
 
 AGE, SEX, ALL_RESULTS, ALL_INTERVALS = range(4)  # the subjects before the tests and the interval codes
 FIRST_TEST = 4
+PLAIN = [(name, 0) for name in ("last", "min", "max", "mean", "count", "since_start")]
 _GENERAL = [AGE, SEX, *[ALL_RESULTS] * results.OVERALL, *[ALL_INTERVALS] * courses.OVERALL]
 _MOST_TESTS, _MOST_CODES = 100, 400  # those that the most examples have
 _EXAMPLES_A_PASS = 4096
@@ -115,7 +116,7 @@ class Summaries(Stored):
 
 def subject_names(vocabulary: Vocabulary) -> list[str]:
     codes = [code for code, _ in vocabulary.labs] + [code for _, code in vocabulary.intervals]
-    return ["age", "sex", "the amount of testing", "the number of intervals", *codes]
+    return ["age", "sex", "the results as a whole", "the intervals as a whole", *codes]
 
 
 def _common(offsets: Array, code: Array, codes: int, most: int) -> Array:
