@@ -103,10 +103,12 @@ def logits_by_variant(task, cohort, test):
         (np.setdiff1d(whole, windowed), MEMBERS),
         (np.flatnonzero(part == 0), MEMBERS),
         (whole, tuple(name for name in MEMBERS if "plain" not in name)),
-        (whole, MEMBERS[:3] if len(x) < MOST else MEMBERS),  # a large cohort gets no curves in any case
-        (whole, MEMBERS[3:] if len(x) < MOST else MEMBERS),
+        (whole, MEMBERS[:3]),
+        (whole, MEMBERS[3:]),
         (np.arange(len(part)), MEMBERS),
     ]
+    if len(x) >= MOST:  # a large cohort's members are fixed
+        chosen = [(own, MEMBERS) for own, _ in chosen]
     found = {}
     for own, members in chosen:
         if (key := (own.tobytes(), members)) not in found:

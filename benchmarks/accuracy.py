@@ -1,6 +1,7 @@
 """Held-out accuracy on real data, through the command: `auto`, the papers' methods and the baseline
 
-icu-2019 is scored at every hour of the test patients, as the baseline script scores it.
+icu-2019 is scored at every hour of the test patients, as the baseline script scores it. The threshold for the
+sepsis utility is chosen on a fifth of the training patients, with a second model that has not learned from them.
 """
 
 import subprocess
@@ -16,7 +17,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from benchmarks.bench import DATA, TASKS, by, header, row
 
 PAPERS = {"ade-risk": ["smile"], "completion": ["fcpm", "scpm"], "priority": ["lstm", "knn"], "lab-trend": ["trinf"]}
-THRESHOLD_PATIENTS = 6000
 
 
 def hours_since(event, hours):
@@ -49,11 +49,15 @@ def on_every_hour(installation, result):
     if event != "sepsis":
         slope = LogisticRegression(C=1e8).fit(logit(risk.clip(1e-6, 1 - 1e-6))[:, None], happened).coef_[0, 0]
         return found | {"calibration_slope": slope}
-    training = hours[hours.split == "train"]
-    training = training[
-        training.patient_id.isin(training.patient_id.drop_duplicates().sample(THRESHOLD_PATIENTS, random_state=0))
-    ]
-    known, seen = hours_since(event, training), risks(installation, result["model"], training)
+    # Scores of the patients that a model has learned from would put the threshold too high.
+    spec = TASKS["icu-2019, sepsis"][1]
+    spec = by(result["method"], spec | {"name": "threshold", "cohort": spec["cohort"] | {"where": {"split": "train"}}})
+    other = installation.train(spec)
+    with installation.site() as site:
+        aside = hours[
+            (hours.split == "train") & ~hours.patient_id.isin(site.store.trainings.patients(other["training"]))
+        ]
+    known, seen = hours_since(event, aside), risks(installation, other["model"], aside)
     threshold = max(np.quantile(seen, np.linspace(0.7, 0.99, 59)), key=lambda cut: utility(known, seen > cut))
     return result["evaluation"] | found | {"utility": utility(since, risk > threshold)}
 

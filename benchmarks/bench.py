@@ -44,7 +44,7 @@ TASKS = {
         examples("all-tests", "priority", "icu-2012/examples.parquet", inputs={"labs": "all", "intervals": "all"}),
     ),
     "icu-2019, hypotension": ("icu-2019", hourly("hypotension", "PT6H")),
-    "icu-2019, sepsis": ("icu-2019", hourly("sepsis", "PT12H")),  # the utility rewards alarms from 12 hours before
+    "icu-2019, sepsis": ("icu-2019", hourly("sepsis", "PT6H")),
     "icu-drugs, hypokalaemia": (
         "icu-drugs",
         examples("hypokalaemia", "ade-risk", "icu-drugs/examples-hypokalaemia.parquet"),

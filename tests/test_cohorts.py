@@ -41,6 +41,7 @@ def creatinine(patient_id, **by_hour):
 def test_examples_lie_strictly_before_the_event_however_late_it_was_recorded(site):
     write(site, labs=[lab(0.5, 4)], intervals=[stay(0, 9), interval("fall", 5, 5, known=500)])
     assert examples(cohort_of(site, EVENT)) == [
+        ("p", 0, "none"),
         ("p", 1, "none"),
         ("p", 2, "none"),
         ("p", 3, "event"),
@@ -67,6 +68,12 @@ def test_outside_a_stay_moments_go_on_after_the_last_record(local_site):
 def test_an_ongoing_diagnosis_does_not_keep_a_discharged_patient_under_observation(local_site):
     write(local_site, intervals=[stay(1, 3), interval("E11", 0, kind="diagnosis"), interval("heparin", 2)])
     assert [hour for _, hour, _ in examples(cohort_of(local_site, EVENT))] == [0, 1, 2]
+
+
+def test_observation_begins_with_the_admission_that_leads_to_a_record(local_site):
+    stays = [stay(0, 6), interval("icu", 3, 6, kind="encounter"), stay(0, 22, "long"), stay(0, 2, "empty")]
+    write(local_site, intervals=stays, labs=[lab(4.5, 4), lab(21, 4, patient_id="long")])
+    assert [one[:2] for one in examples(cohort_of(local_site, EVENT))] == [("long", 21), ("p", 3), ("p", 4), ("p", 5)]
 
 
 def test_nothing_after_the_end_of_the_data_counts(local_site):

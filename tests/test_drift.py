@@ -82,8 +82,19 @@ def test_sicker_patients_move_the_scores_and_the_log_says_who_is_recent(site, re
     list(Predictor(site).batch(site.registry.get("m"), asked, "a test", explain=False))
     found = report()
     assert (found["patients"], found["source"]) == (60, "the patients whom it was asked about")
-    assert {one["kind"] for one in found["findings"]} == {"shift", "scores"}
+    assert {one["kind"] for one in found["findings"] if one["warning"]} == {"shift", "scores"}
     assert found["scores"]["mean"]["recent"] > 1.5 * found["scores"]["mean"]["training"]
+
+
+def test_all_inputs_stopping_is_noticed_while_other_records_go_on(site, report):
+    admit(site, "new", 100, lambda row: row | {"code": "sodium", "value": 140, "unit": "mmol/L"}, since=20)
+    assert "None of the model's inputs has arrived since" in report()["findings"][0]["text"]
+
+
+def test_a_day_that_has_just_begun_is_not_a_missed_one(site, report):
+    admit(site, "new", 100)
+    write(site, labs=[lab(24 * 130 + 20, 7 + n % 3, "urea", f"late{n}", unit="mmol/L") for n in range(25)])
+    assert "stopped" not in {one["kind"] for one in report()["findings"]}
 
 
 def test_a_silent_or_thin_period_is_never_called_free_of_drift(site, report):

@@ -35,12 +35,13 @@ class Arrived(NamedTuple):
     patient: Array
     time: Array
     value: Array  # NaN where the model could not read it
-    unit: list[str]  # as reported
+    is_text: Array
+    unit: Array  # as reported
 
     def last_of_patients(self, count: int) -> "Arrived":
         _, from_end = np.unique(self.patient[::-1], return_index=True)
         own = np.sort(len(self.day) - 1 - from_end)[-count:]
-        return Arrived(self.day[own], self.patient[own], self.time[own], self.value[own], [self.unit[i] for i in own])
+        return Arrived(*(column[own] for column in self))
 
 
 class Arrivals(NamedTuple):
@@ -50,6 +51,11 @@ class Arrivals(NamedTuple):
     day_patient: Array
     is_later_day: Array
     inputs: list[Arrived]
+    until: int  # the newest record's time
+
+    @property
+    def is_over(self) -> Array:
+        return self.day_start + DAY <= self.until
 
     @classmethod
     def of(cls, model: Model, histories: Histories, since: int = DAWN) -> "Arrivals":
@@ -69,13 +75,11 @@ class Arrivals(NamedTuple):
         order = order[(np.diff(day[order], append=-1) != 0) | (np.diff(numbers[term[order]], append=-1) != 0)]
         order = order[np.lexsort((time[order], numbers[term[order]]))]
         read = timelines.usable[rows] & (model.vocabulary.numbers(timelines.codebook)[term] >= 0)
-        value, terms = np.where(read, timelines.rows["value"][rows], np.nan), timelines.codebook.terms
+        value, units = timelines.rows["value"][rows], np.array([one.unit for one in timelines.codebook.terms], object)
+        every = Arrived(day, patient, time, np.where(read, value, np.nan), np.isnan(value), units[term])
         bounds = offsets_of(numbers[term[order]], len(model.vocabulary.labs) + len(model.vocabulary.intervals))
-        inputs = [
-            Arrived(day[own], patient[own], time[own], value[own], [terms[one].unit for one in term[own].tolist()])
-            for own in np.split(order, bounds[1:-1])
-        ]
-        return cls(day_start, patient[leading], (nth[leading] > 0).astype("i8"), inputs)
+        inputs = [Arrived(*(column[own] for column in every)) for own in np.split(order, bounds[1:-1])]
+        return cls(day_start, patient[leading], (nth[leading] > 0).astype("i8"), inputs, int(time.max(initial=since)))
 
 
 def profile(model: Model, histories: Histories) -> list[dict[str, Any]]:
@@ -86,7 +90,8 @@ def profile(model: Model, histories: Histories) -> list[dict[str, Any]]:
     for number, ((name, unit), own) in enumerate(zip(names, arrivals.inputs, strict=True)):
         if len(np.unique(own.patient)) < LEAST_PATIENTS:
             continue
-        shares = np.bincount(arrivals.is_later_day[own.day], minlength=2) / np.maximum(days, 1)
+        seen = np.bincount(arrivals.is_later_day[own.day], minlength=2)
+        shares = np.where(days >= LEAST_PATIENTS, seen / np.maximum(days, 1), np.nan)
         found.append({"input": name, "number": number, "unit": unit, "on_first_and_later_days": shares})
         if number < tests and len(values := own.value[~np.isnan(own.value)]):
             found[-1] |= {"reported_in": [unit for unit, _ in Counter(own.unit).most_common(10)]}
@@ -94,10 +99,15 @@ def profile(model: Model, histories: Histories) -> list[dict[str, Any]]:
     return found
 
 
-def spread_of(values: Array) -> dict[str, Array]:
+def spread_of(values: Array) -> dict[str, Any]:
     """Quantiles, and the share of the values up to just below and just above each: many may be equal to it."""
     quantiles = np.array([float(f"{value:.6g}") for value in np.quantile(values, _LEVELS, method="nearest")])
-    return {"quantiles": quantiles, "shares": shares_around(values, quantiles)}
+    return {"quantiles": quantiles, "shares": shares_around(values, quantiles), "size": size_of(values)}
+
+
+def size_of(values: Array) -> float:
+    """A scale that also serves a test which is centred on zero."""
+    return float(np.median(np.abs(values[values != 0]))) if values.any() else 1.0
 
 
 def shares_around(values: Array, quantiles: Array) -> Array:

@@ -20,7 +20,8 @@ def make_card(
 ) -> Card:
     """A `rival` is another model's trial on the same examples."""
     resamples, truth, ranked = Resamples(trial.histories.patient), trial.truth, trial.outcomes.ranked
-    ward, everyone = Ward(trial), np.ones(len(truth), bool)
+    ward, counts = Ward(trial), trial.counted(np.ones(len(truth), bool))
+    resamples = resamples.estimates_only() if performance.too_few(counts) else resamples
     ours = performance.measured(resamples, trial.probabilities, truth, ranked)
     scored = {"model": trial.probabilities, "baseline": trial.baseline}
     comparison = None
@@ -36,7 +37,7 @@ def make_card(
     threshold = model.thresholds[0] if model.thresholds else None
     card = {
         "cohort": cohort,
-        "split": {"scheme": scheme, **trial.counted(everyone)},
+        "split": {"scheme": scheme, **counts},
         "warns_of": model.classes[0] if ranked else None,
         "threshold": threshold,
         "performance": {

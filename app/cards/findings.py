@@ -43,7 +43,10 @@ def _ranking(card: dict[str, Any]) -> Iterator[Finding]:
     if not (auroc := card["performance"]["auroc"]):
         yield finding("one_class", "The model cannot be judged: these patients do not include both outcomes.")
         return
-    if (auroc["low"] or 0) <= 0.5:
+    if auroc["low"] is None:
+        yield finding("too_few", "The model cannot be judged: too few of these patients have each outcome.")
+        return
+    if auroc["low"] <= 0.5:
         yield finding("chance", f"The model is not shown to be better than chance: AUROC {figure(auroc)}.")
     yield _against("baseline", "the plain baseline", auroc, card["baseline"])
     if other := card["comparison"]:
@@ -77,7 +80,10 @@ def _coverage(card: dict[str, Any]) -> Iterator[Finding]:
         own, enough = group["auroc"], group.get("patients_with_outcome", group["patients"]) >= _GROUP_FROM
         if auroc and own and enough and own["high"] is not None and own["high"] < auroc["value"] - _GROUP_GAP:
             yield finding("subgroup", f"It does worse in one group, {group['group']}: AUROC {figure(own)}.")
-    if (few := split.get("patients_with_outcome", _FEW_OUTCOMES)) < _FEW_OUTCOMES:
-        yield finding("few_outcomes", f"Only {few} of these patients have the outcome, so every figure is uncertain.")
+    if 0 < (few := split.get("patients_with_outcome", _FEW_OUTCOMES)) < _FEW_OUTCOMES:
+        yield finding(
+            "few_outcomes",
+            f"Only {few} of these patients {'has' if few == 1 else 'have'} the outcome, so every figure is uncertain.",
+        )
     if (share := card["performance"]["insufficient_history"]) > _MOST_UNSCORED:
         yield finding("unscored", f"{share:.0%} of the examples have no usable input, and get no score.")

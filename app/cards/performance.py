@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from app.cards.resampling import RESAMPLES, Resamples, estimate
+from app.cards.resampling import JUDGED_FROM, RESAMPLES, Resamples, estimate
 from app.cards.trial import Trial
 from app.kernels import Array
 from app.timeline.records import SEXES
@@ -14,7 +14,6 @@ _COMPARED = ("auroc", "auprc", "brier")
 _AGE_BANDS = {"under 18": 18, "18 to 39": 40, "40 to 64": 65, "65 to 79": 80, "80 and over": np.inf}
 _REVEALED_BANDS = {"no pattern open": 0, "up to a third": 0.34, "up to two thirds": 0.67, "more": 1}
 _CURVE_POINTS = 100
-_JUDGED_FROM = 5  # patients with the outcome; resampling fewer gives intervals that are far too narrow
 
 
 def measured(resamples: Resamples, probabilities: Array, truth: Array, ranked: bool, calibration: bool = True) -> Draws:
@@ -81,10 +80,14 @@ def _by_group(trial: Trial, resamples: Resamples, groups: dict[str, Array]) -> l
             draws |= {"share": own.ratio(has), "observed_over_expected": own.ratio(has, trial.risk[rows])}
             draws |= {"precision": own.ratio(has & given, given), "recall": own.ratio(has & given, has)}
         counts, figures = trial.counted(rows), estimates(draws)
-        if counts.get("patients_with_outcome", counts["patients"]) < _JUDGED_FROM:
+        if too_few(counts):
             figures = {name: own if name == "share" else None for name, own in figures.items()}
         found.append({"group": name, **counts, **figures})
     return found
+
+
+def too_few(counts: dict[str, Any]) -> bool:
+    return counts.get("patients_with_outcome", counts["patients"]) < JUDGED_FROM
 
 
 def curves(probabilities: Array, truth: Array, ranked: bool) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from scipy.special import expit, logit
 from app.kernels import Array, kernel
 
 RESAMPLES = 400
+JUDGED_FROM = 5  # patients with the outcome; resampling fewer gives intervals that are far too narrow
 Estimate = dict[str, float | None] | None
 
 
@@ -32,6 +33,9 @@ class Resamples:
     def among(self, rows: Array) -> "Resamples":
         return Resamples(self._patient[rows], self._weights)
 
+    def estimates_only(self) -> "Resamples":
+        return Resamples(self._patient, self._weights * (np.arange(1 + RESAMPLES) == 0).astype("f4"))
+
     def total(self, values: Array) -> Array:
         return np.einsum("p,pd->d", np.bincount(self._patient, values, len(self._weights)), self._weights)
 
@@ -56,7 +60,7 @@ class Resamples:
         design = np.stack([np.ones(len(x)), x])
         leverage = np.linalg.pinv(design * (expected * (1 - expected)) @ design.T)[1] @ design
         steps = self.total(leverage * (happened - expected))
-        return fitted.coef_[0, 0] + steps - steps[0]
+        return np.where(self.total(design[0]) > 0, fitted.coef_[0, 0] + steps - steps[0], np.nan)
 
 
 @kernel

@@ -110,4 +110,4 @@ def run_drift(reference: str, since: str | None, until: str | None, as_json: boo
         (scores["label"], "training", "recent"), [(title, *scores[name].values()) for name, title in titles.items()]
     )
     print()
-    _print_findings(report["findings"] or [{"warning": False, "text": "No drift was found."}])
+    _print_findings(report["findings"] + [{"warning": False, "text": "No drift was found."}] * (not report["drifted"]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.kernels import Array, sample
+from app.kernels import Array, on_all_cores, sample
 from app.methods import boosting
 from app.methods.auto.summaries import PLAIN, Summaries
 from app.methods.contract import Outcomes
@@ -44,11 +44,10 @@ class Baseline(Stored):
         return cls(summaries=summaries, forest=forest, boosted=boosted, offsets=-np.log(rates))
 
     def probabilities(self, histories: Histories) -> Array:
-        return np.concatenate(
-            [self._of(self.summaries.table(chunk, overall=False)) for chunk in histories.chunks(4096)]
-        )
+        return np.concatenate(on_all_cores(self._of, list(histories.chunks(4096))))
 
-    def _of(self, x: Array) -> Array:
+    def _of(self, histories: Histories) -> Array:
+        x = self.summaries.table(histories, overall=False)
         if self.boosted:
             return softmax(self.boosted.totals(x) + self.offsets)
         assert self.forest

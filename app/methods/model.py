@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
-from app.kernels import Array
+from app.kernels import Array, on_all_cores
 from app.methods import METHODS
 from app.methods.baseline import Baseline
 from app.methods.contract import Explanation, Method
@@ -51,9 +51,9 @@ class Model(Stored):
         found = Predictions(np.empty((count, len(self.classes))), np.empty(count, bool), np.empty(count, "i8"), [])
         explanations: dict[int, Explanation] = {}
         order = np.lexsort((histories.as_of, histories.patient))
-        for start in range(0, count, _EXAMPLES_A_PASS):
-            index = order[start : start + _EXAMPLES_A_PASS]
-            scores = self.fitted.score(histories.take(index), explain)
+        passes = [order[start : start + _EXAMPLES_A_PASS] for start in range(0, count, _EXAMPLES_A_PASS)]
+        scored = on_all_cores(lambda index: self.fitted.score(histories.take(index), explain), passes)
+        for index, scores in zip(passes, scored, strict=True):
             found.probabilities[index], found.usable[index] = scores.probabilities, scores.usable
             by_rule = scores.votes is not None and not self.thresholds
             found.label[index] = scores.votes if by_rule else labels(scores.probabilities, self.thresholds)

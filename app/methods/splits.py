@@ -24,7 +24,7 @@ def sample_by_class(label: Array, most: int, rng: np.random.Generator) -> tuple[
     largest = counts.argmax()
     wanted[largest] = min(counts[largest], most - (wanted.sum() - wanted[largest]))
     own = (np.flatnonzero(label == number)[sample(count, wanted[number], rng)] for number, count in enumerate(counts))
-    return np.sort(np.concatenate(list(own))), wanted / counts
+    return np.sort(np.concatenate(list(own))), wanted / np.maximum(counts, 1)
 
 
 def whole_patients(patient: Array, examples: int, rng: np.random.Generator) -> Array:

@@ -89,7 +89,7 @@ def build_cohort(
             inside = (narrowing.since <= examples["as_of"]) & (examples["as_of"] <= narrowing.until)
             examples = flow.kept("lies within the period", examples, inside)
         if test_from is not None:
-            examples = flow.kept(_ON_ONE_SIDE, examples, _on_one_side(examples, test_from, kind.horizon or 0))
+            examples = flow.kept(_ON_ONE_SIDE, examples, _on_one_side(examples, test_from, kind.horizon or kind.gap))
         kind.notes(timelines, examples, flow)
         if test_from is not None:
             _stop_following(examples, test_from)
@@ -126,10 +126,10 @@ def build_cohort(
     return Cohort(histories, outcomes, reads, test, fold, report)
 
 
-def _on_one_side(examples: Array, date: int, horizon: int) -> Array:
+def _on_one_side(examples: Array, date: int, wait: int) -> Array:
     """A patient who was in the cohort before the date is for training, as far as their labels were settled by it."""
     early = examples["patient"][examples["as_of"] < date]
-    return ~np.isin(examples["patient"], early) | (examples["as_of"] + max(horizon, 1) <= date)
+    return ~np.isin(examples["patient"], early) | (examples["as_of"] + max(wait, 1) <= date)
 
 
 def _stop_following(examples: Array, date: int) -> None:

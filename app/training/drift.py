@@ -6,7 +6,7 @@ import numpy as np
 
 from app.cards.arrivals import Arrivals, input_numbers
 from app.cards.card import plain
-from app.cards.drift import LEAST_RECENT, input_drift, score_drift
+from app.cards.drift import LEAST_RECENT, input_drift, score_drift, silence
 from app.cards.findings import finding
 from app.errors import InvalidInput
 from app.kernels import Array, sample
@@ -35,7 +35,13 @@ def drift_report(site: Site, payload: dict[str, Any], progress: Progress = SILEN
     served, (since, until) = site.registry.get(payload["model"], retired_too=True), payload["period"]
     until = site.store.records.data_end() if until is None else until
     since = until - _USUAL_PERIOD if since is None else since
-    source, histories = _recent(site, served, since, until, progress.part(0, 0.7, "reading"))
+    last_input = site.store.records.last_times(
+        lambda codebook: input_numbers(served.model, codebook) >= 0, since, until
+    )
+    if not last_input:
+        period = f"from {clock.iso(since)} to {clock.iso(until)}"
+        raise InvalidInput(f"None of the model's inputs has arrived {period}. Check the feed, or set another period.")
+    source, histories = _recent(site, served, last_input, since, until, progress.part(0, 0.7, "reading"))
     progress(0.7, "comparing")
     trained, patients = site.registry.card(payload["model"])[1]["profile"], len(np.unique(histories.patient))
     arrivals = Arrivals.of(served.model, histories, since)
@@ -44,7 +50,11 @@ def drift_report(site: Site, payload: dict[str, Any], progress: Progress = SILEN
     found = served.model.predict(some)
     label = np.where(found.usable, found.label, -1)
     scores, of_scores = score_drift(trained["scores"], found.probabilities[:, 0], label, patients)
-    findings = [*(one for _, own in inputs for one in own), *of_scores]
+    findings = silence(np.array(list(last_input.values())), until)
+    findings += [*(one for _, own in inputs for one in own), *of_scores]
+    if payload["period"][1] is None and (age := clock.now() - until) > 2 * clock.DAY:
+        text = f"The period ends with the store's newest record, which is {clock.spoken_duration(age)} old."
+        findings.append(finding("old_data", text, warning=False))
     if len(np.unique(arrivals.day_patient)) < LEAST_RECENT:
         text = (
             "Too few patients have an input in this period to judge drift. Check the feed, or set an earlier `since`."
@@ -65,7 +75,9 @@ def drift_report(site: Site, payload: dict[str, Any], progress: Progress = SILEN
     return plain(report)
 
 
-def _recent(site: Site, served: Served, since: int, until: int, progress: Progress) -> tuple[str, Histories]:
+def _recent(
+    site: Site, served: Served, last_input: dict[str, int], since: int, until: int, progress: Progress
+) -> tuple[str, Histories]:
     """The nearest thing to the model's own patients that the period has enough of."""
     records, model = site.store.records, served.model
 
@@ -82,10 +94,7 @@ def _recent(site: Site, served: Served, since: int, until: int, progress: Progre
         patient, as_of = np.array(sorted((places[name], when) for name, when in asked if name in places)).T.copy()
         return "the patients whom it was asked about", Histories(read(names), patient, as_of)
 
-    last_input = records.last_times(inputs, since, until)
-    if not (names := _some(set(last_input))):
-        period = f"from {clock.iso(since)} to {clock.iso(until)}"
-        raise InvalidInput(f"None of the model's inputs has arrived {period}. Check the feed, or set another period.")
+    names = _some(set(last_input))
     if isinstance(cohort := study_of(served.manifest).cohort, EventCohort):
         # As if the data went on, so that nobody is left out for an unfinished horizon.
         study = study_of(served.manifest, patients=names, data_until=clock.iso(until + clock.micros(cohort.horizon)))

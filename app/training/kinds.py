@@ -32,6 +32,7 @@ class Kind(ABC):
     defining_codes: Sequence[str] = ()  # these intervals are the label, so they are no input
     event_names: Sequence[str] = ()
     horizon: int | None = None
+    gap = 0  # from an example to the record that labels it, where that is fixed
 
     @abstractmethod
     def terms(self, codebook: Codebook) -> Array:
@@ -101,10 +102,10 @@ class ByCode(Kind):
 
     def __init__(self, cohort: CaseControlCohort | LevelsCohort) -> None:
         if isinstance(cohort, CaseControlCohort):
-            self._codes, self._gap = ({"case": cohort.case, "control": cohort.control}, max(micros(cohort.gap), 1))
+            self._codes, self.gap = ({"case": cohort.case, "control": cohort.control}, max(micros(cohort.gap), 1))
         else:
             levels = sorted(cohort.levels, key=_LEVELS.index)
-            self._codes, self._gap = {level: cohort.levels[level] for level in levels}, micros(cohort.gap)
+            self._codes, self.gap = {level: cohort.levels[level] for level in levels}, micros(cohort.gap)
         self.classes, self._first = list(self._codes), isinstance(cohort, CaseControlCohort)
         self.defining_codes = [code for codes in self._codes.values() for code in codes]
 
@@ -119,7 +120,7 @@ class ByCode(Kind):
             label[rows["patient"]], when[rows["patient"]] = number, rows["time"]
             (np.minimum if self._first else np.maximum).at(when, rows["patient"], rows["time"])
         patient = np.flatnonzero(label >= 0)
-        examples = new_examples(patient, when[patient] - self._gap, label[patient])
+        examples = new_examples(patient, when[patient] - self.gap, label[patient])
         return flow.kept(f"has a code of {' or '.join(self.classes)}", examples)
 
 
@@ -211,14 +212,22 @@ class AtRisk(Kind):
     def _observed(self, timelines: Timelines, stays: Periods) -> Periods:
         """From each record to the end of its stay or, outside one, until it has been idle for long enough.
 
-        Ending at a patient's last record instead would tell the model that more is to come.
+        Ending at a patient's last record instead would tell the model that more is to come. The wait from an
+        admission to its first record counts too, because a model is asked then.
         """
         rows = timelines.in_hindsight(~(timelines.codebook.is_fact | _is_stay(timelines.codebook)))
         in_stay, discharge, admission = stays.around(rows["patient"], rows["time"])
         next_discharge = stays.around(rows["patient"], admission)[1]
         end = np.where(in_stay, discharge, np.minimum(rows["end"] + self._idle, next_discharge))
+        patients, admitted = len(timelines.patient_ids), timelines.in_hindsight(_is_stay(timelines.codebook))
+        first_record, next_stay = (
+            Periods.of(own["patient"], own["time"], own["time"] + 1, patients).around(admitted["patient"], when)[2]
+            for own, when in ((rows, admitted["time"] - 1), (admitted, admitted["time"]))
+        )
+        waited = first_record < np.min([next_stay, admitted["end"], admitted["time"] + self._idle], axis=0)
+        patient, start = (np.append(rows[name], admitted[name][waited]) for name in ("patient", "time"))
         return Periods.of(
-            rows["patient"], rows["time"], np.minimum(end, self._data_end + 1), len(timelines.patient_ids)
+            patient, start, np.minimum(np.append(end, first_record[waited]), self._data_end + 1), patients
         )
 
 

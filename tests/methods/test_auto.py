@@ -191,14 +191,17 @@ def test_how_two_drugs_lie_in_time_is_learned_and_named(local_site):
         a, b = rng.uniform(0, 90, 2)
         b = (a + rng.uniform(-4, 4)) % 90 if number % 2 else b
         rows += [interval("a", a, a + 5, f"p{number}"), interval("b", b, b + 5, f"p{number}")]
-        rows.append(interval("ward", -5, None, f"p{number}"))
+        rows.append(interval("ward", -5, None, f"p{number}", "encounter"))
         label, split = "case" if abs(a - b) < 5 else "control", "test" if number > 180 else "train"
         examples.append({"patient_id": f"p{number}", "as_of": at(100), "label": label, "split": split})
     write(local_site, intervals=rows)
     spec = {"name": "m", "task": "ade-risk", "cohort": {"kind": "examples", "rows": examples}}
     model, manifest, _ = trained(local_site, spec)
     assert manifest.evaluation["auroc"] > 0.99 and manifest.learned["columns"]["2-lets"]
-    asked = histories_of([100], intervals=[interval("ward", -5), interval("a", 40, 45), interval("b", 43, 48)])
+    asked = histories_of(
+        [100], intervals=[interval("ward", -5, kind="encounter"), interval("a", 40, 45), interval("b", 43, 48)]
+    )
+    assert not model.predict(histories_of([100], intervals=[interval("ward", -5, kind="encounter")])).usable[0]
     assert model.predict(asked, explain=True).explanations[0].reasons[0].text.startswith("a overlaps b")
 
 

@@ -1,14 +1,12 @@
 """The ensemble's smooth members: ridge regressions on normal scores, which add up to one curve a column."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
 from scipy.special import ndtr, ndtri
 
-from app.kernels import Array, kernel
+from app.kernels import Array, kernel, on_all_cores
 from app.stored import Stored, Tensor, expect
 
 _KNOTS = ndtr(np.linspace(-2.5, 2.5, 17))
@@ -54,8 +52,8 @@ class Curves(Stored):
         z = self.scale.of(x).astype("f8")
         return np.einsum("ef,cf->ec", z, self.straight) + np.einsum("ef,cf->ec", np.abs(z), self.bent)
 
-    def terms(self, row: Array) -> Array:
-        z = self.scale.of(row[None])
+    def terms(self, x: Array) -> Array:
+        z = self.scale.of(x)[:, None]
         return z * self.straight + np.abs(z) * self.bent
 
 
@@ -78,8 +76,7 @@ def fit_ridge(z: Array, label: Array, fold: Array, part: Array, focused: bool) -
         centre, weights = _solutions(z[~test], truth[~test], part, focused, _PENALTIES)
         held_out[:, test] = (z[test] - centre) @ weights
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(hold_out, (fold == number for number in np.unique(fold))))
+    on_all_cores(hold_out, [fold == number for number in np.unique(fold)])
     best = ((held_out - (truth - shares)) ** 2).sum(axis=(1, 2)).argmin()
     centre, [weights] = _solutions(z, truth, part, focused, _PENALTIES[[best]])
     # A change in a class's chance, over that chance, is about the change in its logit.

@@ -16,9 +16,10 @@ from app.progress import Progress
 from app.stored import Stored, Tensor
 
 MEMBERS = ("trees", "random trees", "plain trees", "linear", "even linear", "plain bent linear")
-_CURVES_UP_TO = 30_000  # examples; with more they add nothing to the trees
+_LARGE = 30_000  # examples; with more, the first two members gain nothing from the others
 _TREES_FROM = 25  # patients in the rarest class
 _TREES_EQUAL_AT = 150  # and where trees are expected to do as well as curves
+_ROWS_A_TRACE = 64
 _HELPS_FROM = 0.002  # the share of the loss that a part of the columns must remove
 
 
@@ -30,7 +31,7 @@ class Lesson(NamedTuple):
     patient: Array
 
     def folds(self, seed: int) -> Array:
-        return folds_by_patient(self.patient, self.label, 4 if len(self.label) > _CURVES_UP_TO else 6, seed)
+        return folds_by_patient(self.patient, self.label, 4 if len(self.label) > _LARGE else 6, seed)
 
 
 class Ensemble(Stored):
@@ -47,7 +48,8 @@ class Ensemble(Stored):
         x, part, plain, label, patient = lesson
         fold, classes = lesson.folds(seed), len(offsets)
         rarest = min(len(np.unique(patient[label == number])) for number in range(classes))
-        smooth = [name for name in members if "linear" in name and len(x) <= _CURVES_UP_TO]
+        members = MEMBERS[:2] if len(x) > _LARGE else members
+        smooth = [name for name in members if "linear" in name]
         grown = [name for name in members if "trees" in name and (rarest >= _TREES_FROM or not smooth)]
 
         progress(0, "curves")
@@ -85,13 +87,15 @@ class Ensemble(Stored):
     def logits(self, x: Array) -> Array:
         return self.intercepts + np.sum([part.totals(x) for part in (self.trees, self.curves) if part], axis=0)
 
-    def terms(self, row: Array) -> Array:
-        """Classes by columns. With `base`, they add up to the row's logits."""
-        terms = self.curves.terms(row) if self.curves else np.zeros((len(self.intercepts), len(row)))
-        if self.trees:
-            moved = len(terms) if len(terms) > 2 else 1  # of two classes, trees move only the first
-            terms[:moved] += self.trees.traced(row[None].repeat(moved, axis=0), np.arange(moved))[1]
-        return terms
+    def terms(self, x: Array) -> Iterator[Array]:
+        """Per row: classes by columns. With `base`, they add up to its logits."""
+        classes = len(self.intercepts)
+        for start in range(0, len(x), _ROWS_A_TRACE):
+            rows = x[start : start + _ROWS_A_TRACE]
+            terms = self.curves.terms(rows) if self.curves else np.zeros((len(rows), classes, x.shape[1]))
+            for number in range(classes if classes > 2 else 1):  # of two classes, trees move only the first
+                terms[:, number] += self.trees.traced(rows, np.full(len(rows), number))[1] if self.trees else 0
+            yield from terms
 
 
 def parts_that_help(lesson: Lesson, seed: int) -> list[int]:
@@ -138,11 +142,11 @@ def _growth(label: Array, columns: int) -> dict[str, float]:
     examples, rare_share = len(label), np.bincount(label).min() / len(label)
     leaf = int(np.clip(np.sqrt(examples) / 2, 5, 200))
     return {
-        "learning_rate": 0.04 if 1000 < examples <= _CURVES_UP_TO else 0.06,
+        "learning_rate": 0.04 if 1000 < examples <= _LARGE else 0.06,
         "num_leaves": int(np.clip(examples**0.3, 6, 24)),
         "min_data_in_leaf": leaf,
         "lambda_l2": leaf / 2 * min(1, 10 * rare_share),  # a rare class has little curvature to set against it
         "feature_fraction": min(4 / np.sqrt(columns), 0.5),
-        "bagging_fraction": 0.5 if examples > _CURVES_UP_TO else 0.7,
+        "bagging_fraction": 0.5 if examples > _LARGE else 0.7,
         "bagging_freq": 1,
     }

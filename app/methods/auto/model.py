@@ -56,7 +56,9 @@ class Auto(Method):
             most = min(_MOST_EXAMPLES, _MOST_CELLS // len(inputs.part))
             index, rates = sample_by_class(outcomes.label, most, np.random.default_rng(seed))
             lesson = inputs.lesson(histories.take(index), outcomes.label[index])
-            ensemble, among_rest, held_out = _ensembles(lesson, rates, outcomes.ranked, seed, progress.part(0.25, 1))
+            ensemble, among_rest, held_out = _fit_ensembles(
+                lesson, rates, outcomes.ranked, seed, progress.part(0.25, 1)
+            )
         fields = {"inputs": inputs, "ensemble": ensemble, "among_rest": among_rest, "ranked": outcomes.ranked}
         validation = Validation(held_out, lesson.label, 1 / rates[lesson.label])
         return cls(vocabulary=histories.vocabulary, **fields, **own), validation
@@ -77,25 +79,28 @@ class Auto(Method):
 
     def score(self, histories: Histories, explain: bool) -> Scores:
         reading = self.inputs.read(histories, shared=not explain)
-        logits = self.ensemble.logits(reading.x)
-        probabilities = _joined(logits, self.among_rest.logits(reading.x) if self.among_rest else None)
         if not explain:
-            return Scores(probabilities, reading.usable)
-        explanations = [Explanation([], extras) for extras in self._extras(reading)]
-        for example in np.flatnonzero(reading.usable).tolist():
-            terms = self.ensemble.terms(reading.x[example])
-            base, shares = log_odds_terms(self.ensemble.base, terms, 0 if self.ranked else logits[example].argmax())
-            explanations[example] = Explanation(
-                Teller(self.inputs, self._subjects, reading, example, shares).reasons(),
-                {"score": round(float(shares.sum()), 6), "base": round(base, 6), **explanations[example].extras},
-                self._alone(reading, example, terms),
-            )
-        return Scores(probabilities, reading.usable, None, explanations)
+            return Scores(_joined(*(one.logits(reading.x) for one in self._ensembles)), reading.usable)
+        probabilities, explanations = [], []
+        traces = (one.terms(reading.x) for one in self._ensembles)
+        for example, (extras, *terms) in enumerate(zip(self._extras(reading), *traces, strict=True)):
+            logits = [one.base + own.sum(axis=1) for one, own in zip(self._ensembles, terms, strict=True)]
+            base, shares = log_odds_terms(self.ensemble.base, terms[0], 0 if self.ranked else logits[0].argmax())
+            teller = Teller(self.inputs, self._subjects, reading, example, shares)
+            extras = {"score": round(float(shares.sum()), 6), "base": round(base, 6), **extras}
+            reasons = teller.reasons() if reading.usable[example] else []
+            probabilities.append(_joined(*logits))
+            explanations.append(Explanation(reasons, extras, self._alone(reading, example, terms)))
+        return Scores(np.array(probabilities), reading.usable, None, explanations)
+
+    @property
+    def _ensembles(self) -> list[Ensemble]:
+        return [self.ensemble, self.among_rest] if self.among_rest else [self.ensemble]
 
     def _extras(self, reading: Reading) -> list[dict[str, Any]]:
         return [{} for _ in reading.usable]
 
-    def _alone(self, reading: Reading, example: int, terms: Array) -> dict[str, Array] | None:
+    def _alone(self, reading: Reading, example: int, terms: list[Array]) -> dict[str, Array] | None:
         return None
 
     @cached_property
@@ -103,7 +108,7 @@ class Auto(Method):
         return Subjects.of(self.inputs, self.vocabulary)
 
 
-def _ensembles(
+def _fit_ensembles(
     lesson: Lesson, rates: Array, ranked: bool, seed: int, progress: Progress
 ) -> tuple[Ensemble, Ensemble | None, Array]:
     """The two ensembles, and their probabilities out of fold."""
@@ -120,9 +125,9 @@ def _ensembles(
     return ensemble, among_rest, _joined(held_out, shared)
 
 
-def _joined(logits: Array, among_rest: Array | None) -> Array:
+def _joined(logits: Array, among_rest: Array | None = None) -> Array:
     first = softmax(logits)
-    return first if among_rest is None else np.hstack([first[:, :1], first[:, 1:] * softmax(among_rest)])
+    return first if among_rest is None else np.hstack([first[..., :1], first[..., 1:] * softmax(among_rest)])
 
 
 def log_odds_terms(base: Array, terms: Array, target: int) -> tuple[float, Array]:
@@ -191,7 +196,7 @@ class AutoPriority(Auto):
             raise InvalidInput("priority needs to know the most urgent label: call it `high`, or set `positive`.")
         return {}
 
-    def _alone(self, reading: Reading, example: int, terms: Array) -> dict[str, Array]:
+    def _alone(self, reading: Reading, example: int, terms: list[Array]) -> dict[str, Array]:
         labs, subjects = reading.views.labs, self._subjects
         tests = np.unique(labs.code[labs.offsets[example] : labs.offsets[example + 1]]) + FIRST_TEST
 
@@ -199,10 +204,8 @@ class AutoPriority(Auto):
             by_subject = [np.bincount(subjects.of_column, row, len(subjects.names))[tests] for row in own]
             return ensemble.base + np.stack(by_subject, axis=1)
 
-        rest = logits(self.among_rest, self.among_rest.terms(reading.x[example])) if self.among_rest else None
-        return dict(
-            zip((subjects.names[test] for test in tests), _joined(logits(self.ensemble, terms), rest), strict=True)
-        )
+        alone = _joined(*map(logits, self._ensembles, terms))
+        return dict(zip((subjects.names[test] for test in tests), alone, strict=True))
 
 
 class AutoTrend(Auto):
