@@ -1,5 +1,6 @@
 """The ASGI app. `wardcast serve` runs it beside a worker; `uvicorn app.main:app` runs it alone."""
 
+import gc
 import logging
 import os
 import signal
@@ -40,7 +41,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             app.state.batcher = Batcher(app.state.predictor.answer)
             when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
             _warm(site, app.state.predictor)
+            gc.freeze()  # or each full collection walks every module, in the middle of a request
             yield
+            gc.unfreeze()
             app.state.batcher.close()
 
     app = FastAPIOffline(

@@ -11,7 +11,7 @@ from app.kernels import Array, kernel
 from app.stored import Stored, Tensor, expect, within
 
 _FEATURE, _THRESHOLD, _LEFT, _RIGHT = range(4)
-_ABREAST = 16  # trees walked at once, so that their cache misses overlap
+_ABREAST = 256  # trees walked at once, so that their cache misses overlap; each drops out at its leaf
 _ROWS_A_BLOCK = 64
 _LARGEST = float(np.finfo("f4").max)
 
@@ -73,7 +73,8 @@ class Trees(Stored):
     def _walk(self, x: Array, target: Array, moves: Array) -> Array:
         expect(x.shape[1] == self.features, "features")
         x = np.ascontiguousarray(x, "f4")
-        return _walk(x, self.roots, self.nodes, self.nodes.view("f4"), self.values, target, moves)
+        nodes = self.nodes.ravel()
+        return _walk(x, self.roots, nodes, nodes.view("f4"), self.values.ravel(), target, moves)
 
 
 class Forest(Trees):
@@ -99,9 +100,11 @@ class Forest(Trees):
 
 @kernel
 def _walk(x: Array, roots: Array, nodes: Array, floats: Array, values: Array, target: Array, moves: Array) -> Array:
-    features = x.shape[1]
-    totals, at = np.zeros((len(x), values.shape[1])), np.empty(_ABREAST, np.uint32)
+    """The arrays of nodes and values are flat, and indices unsigned, which spares numba's checks for negative ones."""
+    features, classes = x.shape[1], np.uint64(len(values) // (len(nodes) // 4))
+    totals = np.zeros((len(x), classes))
     block = np.empty((min(_ROWS_A_BLOCK, len(x)), 2 * features), np.float32)
+    at, leaves = np.empty(_ABREAST, np.uint64), np.empty(_ABREAST, np.uint64)
     for start in range(0, len(x), _ROWS_A_BLOCK):
         rows = min(_ROWS_A_BLOCK, len(x) - start)
         for row in range(rows):
@@ -114,19 +117,23 @@ def _walk(x: Array, roots: Array, nodes: Array, floats: Array, values: Array, ta
             for row in range(rows):
                 for lane in range(abreast):
                     at[lane] = roots[first + lane]
-                moving, label = True, target[start + row]
-                while moving:
-                    moving = False
-                    for lane in range(abreast):
+                walking, ended, label = np.uint64(abreast), np.uint64(0), target[start + row]
+                while walking:
+                    still = np.uint64(0)
+                    for lane in range(walking):
                         node = at[lane]
-                        place = np.uint32(nodes[node, _FEATURE])
-                        child = np.uint32(nodes[node, _LEFT + (block[row, place] > floats[node, _THRESHOLD])])
+                        fields = np.uint64(4) * node
+                        place = np.uint64(nodes[fields])
+                        side = np.uint64(_LEFT) + np.uint64(block[row, place] > floats[fields + np.uint64(_THRESHOLD)])
+                        child = np.uint64(nodes[fields + side])
                         if label >= 0:
-                            move = np.float64(values[child, label]) - values[node, label]
-                            moves[start + row, place - features * (place >= features)] += move
-                        moving |= child != node
-                        at[lane] = child
+                            own = np.uint64(label)
+                            move = np.float64(values[child * classes + own]) - values[node * classes + own]
+                            moves[start + row, np.uint64(np.int64(place) - features * (place >= features))] += move
+                        at[still], leaves[ended] = child, child
+                        still, ended = still + np.uint64(child != node), ended + np.uint64(child == node)
+                    walking = still
                 for lane in range(abreast):
-                    for column in range(values.shape[1]):
-                        totals[start + row, column] += values[at[lane], column]
+                    for column in range(classes):
+                        totals[start + row, column] += values[leaves[lane] * classes + column]
     return totals
