@@ -101,6 +101,12 @@ def test_a_threshold_meets_its_aim_and_the_next_one_would_not(rows, tenths):
     assert share(score >= score[~flagged].max(initial=0)) > aim
 
 
+def test_by_default_a_likely_event_is_always_labelled():
+    chance = np.repeat([0.9, 0.6, 0.05], [20, 10, 70])
+    validation = Validation(np.c_[chance, 1 - chance], (np.arange(100) >= 20) * 1, np.ones(100))
+    assert 0.05 < warning_threshold(validation, None, None) <= 0.5
+
+
 def cohort_of(site, count, chance, label=("case", "control"), **columns):
     """One potassium a patient, a day apart; `chance` of the first label is a function of its standard score."""
     rng = np.random.default_rng(0)

@@ -85,7 +85,7 @@ def test_the_demo_serves_its_own_database_on_loopback_and_its_curl_line_works(tm
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     environment = os.environ | {"WARDCAST_DATABASE_URL": f"sqlite:///{tmp_path}/real.db"}
-    arguments = [*COMMAND, "demo", "--patients", "300", "--port", str(port), "--folder", tmp_path / "demo"]
+    arguments = [*COMMAND, "demo", "--port", str(port), "--folder", tmp_path / "demo"]
     with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, text=True) as demo:
         try:
             _, url, _, header, _, body = shlex.split(next(line for line in demo.stdout if line.startswith("curl")))

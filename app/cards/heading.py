@@ -60,7 +60,7 @@ def _labelling(manifest: Manifest, card: Card) -> str:
         elif "recall" in spec:
             aim = f"for a recall of {100 * spec['recall']:g}%"
         else:
-            aim = f"for a recall of at least {DEFAULT_RECALL:.0%}, and to label at least as many examples as have it"
+            aim = f"to recall {DEFAULT_RECALL:.0%} or more and label as many examples as have it; it is never above 0.5"
         chosen = "The spec sets that." if "threshold" in spec else f"That was chosen on validation patients, {aim}."
         text = f"“{label}” is given from a probability of {card['threshold']:.3g}. {chosen}"
     ruled = " In use, a critical result raises the label whatever the model says; those are not counted here."

@@ -26,12 +26,14 @@ def labels(probabilities: Array, thresholds: list[float]) -> Array:
 
 
 def warning_threshold(validation: Validation, alert_rate: float | None, recall: float | None) -> float:
-    """By default low enough to catch half of the events, and to give as many warnings as there are events."""
+    """By default it catches half of the events, warns as often as there are events, and of any likely one."""
     score, happened, weight = validation.probabilities[:, 0], validation.label == 0, validation.weight
     if alert_rate:
         return _for_share(score, weight, alert_rate)
     catching = _for_recall(score, happened, weight, recall or DEFAULT_RECALL)
-    return catching if recall else min(catching, _for_share(score, weight, np.average(happened, weights=weight)))
+    if recall:
+        return catching
+    return min(catching, _for_share(score, weight, np.average(happened, weights=weight)), 0.5)
 
 
 def middle_threshold(validation: Validation, first: float) -> float:
