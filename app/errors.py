@@ -54,6 +54,10 @@ class Conflict(WardcastError):
     status = 409
 
 
+class PreconditionFailed(WardcastError):
+    status = 412
+
+
 class TooLarge(WardcastError):
     status = 413
 

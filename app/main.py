@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app.api import cards, health, jobs, keys, models, predictions, records, searches
+from app.api import cards, cds_hooks, feeds, fhir, health, jobs, keys, live, models, predictions, records, searches
 from app.api.batcher import Batcher
 from app.api.guard import SCHEME
 from app.api.problems import problem
@@ -35,6 +35,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with Site(settings or read_settings()) as site:
+            site.interfaces.checked()
             if generated := site.first_key():
                 print(f"The admin key, shown only now: {generated}", flush=True)
             app.state.site, app.state.predictor = site, Predictor(site)
@@ -56,8 +57,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         # Spans and logs would carry patient ids in paths and in validation errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (records, predictions, models, cards, searches, jobs, keys, health):
+    for module in (records, feeds, predictions, live, models, cards, searches, jobs, keys):
         app.include_router(module.router)
+    for router in (fhir.unguarded, fhir.router, cds_hooks.unguarded, cds_hooks.router, health.router):
+        app.include_router(router)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
     for error in (WardcastError, HTTPException):
         app.add_exception_handler(error, problem)

@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     timezone: ZoneInfo | None = None
     admin_key: SecretStr | None = None
     catalogue: Path | None = None
+    interfaces: Path | None = None
     max_body_mb: Annotated[int, Field(gt=0)] = 32
     max_upload_mb: Annotated[int, Field(gt=0)] = 2048
 

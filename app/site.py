@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Self
 
 from app.intake.cells import DateOrder, Style
+from app.interfaces import InterfacesFile
 from app.progress import Progress
 from app.settings import Settings
 from app.store import Store
@@ -13,6 +14,7 @@ from app.timeline.catalogue import Catalogue
 
 if TYPE_CHECKING:
     from app.intake.files import TableFile
+    from app.intake.mappings.mapped import MappedFile
     from app.intake.summary import ImportSummary
     from app.registry import Registry
 
@@ -23,6 +25,7 @@ class Site:
         self.zone: tzinfo = settings.timezone or UTC
         self.json_style = Style(settings.timezone)
         self.catalogue = Catalogue.load(settings.catalogue)
+        self.interfaces = InterfacesFile(settings.interfaces, settings.home)
         self.store = Store(settings.database, self.catalogue)
 
     def __enter__(self) -> Self:
@@ -43,7 +46,11 @@ class Site:
         return self.store.keys.ensure_first(configured.get_secret_value().strip() if configured else None)
 
     def import_file(
-        self, file: "TableFile", dates: DateOrder | None, rejected_to: Callable[[], IO[bytes]], progress: Progress
+        self,
+        file: "TableFile | MappedFile",
+        dates: DateOrder | None,
+        rejected_to: Callable[[], IO[bytes]],
+        progress: Progress,
     ) -> "ImportSummary":
         from app.intake.importer import import_file  # brings in pyarrow, which serving has no use for
 

@@ -12,7 +12,8 @@ from app.api.models import Name
 from app.api.problems import json_response
 from app.cards.heading import headed
 from app.errors import NotFound
-from app.jobs.tasks import DRIFT, EVALUATE
+from app.jobs.tasks import DRIFT, EVALUATE, EVALUATE_LOG
+from app.live.logged import LogQuestion, log_order
 from app.training.drift import drift_order
 from app.training.reassess import Assessment, Period, assessment_order
 
@@ -56,6 +57,22 @@ def evaluate(
     site = site_of(request)
     order = assessment_order(site, name, asked or Assessment())
     return accepted(site, site.store.jobs.submit(EVALUATE, order, key_of(request).name))
+
+
+@router.post(
+    "/models/{name}/evaluations/logged",
+    summary="Judge a watched version's log against what happened",
+    status_code=202,
+    response_model=Job,
+    openapi_extra=needs("train"),
+)
+def evaluate_log(
+    request: Request, name: Name, asked: Annotated[LogQuestion | None, Body(openapi_examples=examples.one({}))] = None
+) -> Response:
+    """The job's result has alerts a day, precision, events caught and lead time."""
+    site = site_of(request)
+    order = log_order(site, name, asked or LogQuestion())
+    return accepted(site, site.store.jobs.submit(EVALUATE_LOG, order, key_of(request).name))
 
 
 @router.get(

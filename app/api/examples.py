@@ -68,3 +68,32 @@ SEARCHES: dict[str, Any] = {
 def one(value: Any) -> dict[str, Any]:
     """For `openapi_examples`, which is what the page fills a field from."""
     return {"example": {"value": value}}
+
+
+HL7 = f"""MSH|^~\\&|LAB|EXAMPLE|||20260305091500+0000||ORU^R01|1|P|2.5.1
+PID|1||{PATIENT}^^^EXAMPLE^MR
+PV1|1|I|Ward 4
+OBR|1||5001|UE|||20260305080000+0000
+OBX|1|NM|2823-3^Potassium^LN||6.8|mmol/L|3.5-5.3|HH|||F
+"""
+OBSERVATION = {
+    "resourceType": "Observation",
+    "id": "example",
+    "status": "final",
+    "code": {"coding": [{"system": "http://loinc.org", "code": "2951-2"}]},
+    "subject": {"reference": f"Patient/{PATIENT}"},
+    "effectiveDateTime": "2026-03-05T08:00:00Z",
+    "valueQuantity": {"value": 136, "unit": "mmol/L"},
+}
+BUNDLE = {
+    "resourceType": "Bundle",
+    "type": "transaction",
+    "entry": [{"resource": OBSERVATION, "request": {"method": "PUT", "url": "Observation/example"}}],
+}
+_DRAFT = {"resourceType": "MedicationRequest", "medicationCodeableConcept": {"text": "vancomycin"}}
+HOOK = {
+    "hook": "order-sign",
+    "hookInstance": "1b0c8f0e-5d0c-4b56-9d3e-7c1f3a52a001",
+    "context": {"patientId": PATIENT, "draftOrders": {"resourceType": "Bundle", "entry": [{"resource": _DRAFT}]}},
+}
+FEEDBACK = {"feedback": [{"card": HOOK["hookInstance"], "outcome": "overridden", "outcomeTimestamp": AS_OF}]}

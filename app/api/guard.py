@@ -1,4 +1,4 @@
-"""What every /v1 route does first: check the key and its role, then read a body of bounded size."""
+"""What every guarded route does first: check the key and its role, then read a body of bounded size."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -39,6 +39,9 @@ def insist_on(key: Key, *roles: Role) -> None:
         raise Forbidden(f"This needs a key with the role {' or '.join(roles)}.")
 
 
+Filter = Annotated[str | None, Field(pattern=r"^[^\x00]*$")]
+
+
 class Paging(Options):
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Annotated[str | None, Field(pattern=r"^[^\x00]{1,200}$", description="The `next` of the page before.")] = (
@@ -63,13 +66,17 @@ async def limited(request: Request, megabytes: int, setting: str) -> AsyncIterat
         yield chunk
 
 
+async def body_of(request: Request) -> bytes:
+    limit = site_of(request).settings.max_body_mb
+    return b"".join([chunk async for chunk in limited(request, limit, "WARDCAST_MAX_BODY_MB")])
+
+
 class _JsonRequest(Request):
     """Holds a body that has been read. It is JSON whatever it calls itself, so that plain `curl -d` works."""
 
     @classmethod
     async def of(cls, request: Request) -> "_JsonRequest":
-        limit = site_of(request).settings.max_body_mb
-        body = b"".join([chunk async for chunk in limited(request, limit, "WARDCAST_MAX_BODY_MB")])
+        body = await body_of(request)
         others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
         request.scope["headers"] = [*others, (b"content-type", b"application/json")]
         read = cls(request.scope, request.receive)
@@ -83,22 +90,25 @@ class _JsonRequest(Request):
         return read
 
 
-async def _authenticate(request: Request) -> Key:
+def bearer(request: Request) -> str:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    keys, secret = site_of(request).store.keys, secret.strip()
-    if scheme.lower() == "bearer" and (key := keys.recall(secret) or await run_in_threadpool(keys.look_up, secret)):
-        return key
-    raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`.")
+    return secret.strip() if scheme.lower() == "bearer" else ""
 
 
 class GuardedRoute(APIRoute):
+    async def authenticate(self, request: Request) -> Key:
+        keys, secret = site_of(request).store.keys, bearer(request)
+        if secret and (key := keys.recall(secret) or await run_in_threadpool(keys.look_up, secret)):
+            return key
+        raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`.")
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, roles = (super().get_route_handler(), (self.openapi_extra or {})["x-roles"])  # no route without roles
 
         async def guarded(request: Request) -> Response:
             began = time.perf_counter()
             try:
-                request.scope["key"] = await _authenticate(request)
+                request.scope["key"] = await self.authenticate(request)
                 insist_on(key_of(request), *roles)
                 response = await handle(await _JsonRequest.of(request) if self.body_field else request)
             except ClientDisconnect:
@@ -106,11 +116,12 @@ class GuardedRoute(APIRoute):
             except Exception as error:  # not left to the server, which would log its message
                 response = await problem(request, error)
             metrics.observe(request.method, self.path, response.status_code, time.perf_counter() - began)
+            response.headers["X-Content-Type-Options"] = "nosniff"
             response.headers["Cache-Control"] = "no-store"
             return response
 
         return guarded
 
 
-def guarded_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute, responses=documented())
+def guarded_router(tag: str, prefix: str = "/v1", guard: type[GuardedRoute] = GuardedRoute) -> APIRouter:
+    return APIRouter(prefix=prefix, tags=[tag], route_class=guard, responses=documented())

@@ -21,5 +21,5 @@ def ready(request: Request) -> dict[str, str]:
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=Response)
-def prometheus() -> Response:
-    return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+def prometheus(request: Request) -> Response:
+    return Response(metrics.exposition(site_of(request)), media_type=CONTENT_TYPE_LATEST)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Path, Request, Response
+from fastapi import Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
@@ -86,12 +86,15 @@ def cancel_job(request: Request, id: JobId) -> Any:
     responses={200: {"content": {"text/csv": {}}}},
     openapi_extra=needs("read", "write"),
 )
-def rejected_rows(request: Request, id: JobId) -> Response:
+def rejected_rows(request: Request, id: JobId, part: Annotated[int, Query(ge=0, le=999)] = 0) -> Response:
     """For the key that uploaded them, or one that may read."""
     job = find_job(request, id, kind="import")
     if job["created_by"] != key_of(request).name:
         insist_on(key_of(request), "read")
-    if not (job["result"] or {}).get("rejected"):
+    reports = (job["result"] or {}).get("parts") or [job["result"] or {}]
+    if part >= len(reports) or "rejected_rows" not in reports[part]:
         raise NotFound("This job has no rejected rows, or has not finished.")
     headers = {"Content-Disposition": 'attachment; filename="rejected.csv"'}
-    return StreamingResponse(site_of(request).store.jobs.attachment(job["id"], REJECTED), 200, headers, "text/csv")
+    return StreamingResponse(
+        site_of(request).store.jobs.attachment(job["id"], f"{REJECTED}{part}"), 200, headers, "text/csv"
+    )

@@ -9,7 +9,9 @@ from app.api import examples
 from app.api.guard import Page, guarded_router, key_of, needs, site_of
 from app.api.jobs import Job, accepted
 from app.jobs.tasks import DRY_RUN, TRAIN
+from app.registry import Watch
 from app.stored import Options
+from app.timeline.clock import Delay
 from app.training.order import Order
 from app.training.spec import Spec
 
@@ -31,6 +33,11 @@ class Models(BaseModel):
 
 class Choice(Options):
     version: Annotated[int, Field(ge=1, lt=10**9)] | None = None
+
+
+class Watching(Choice):
+    watch: Watch
+    tau: Delay | None = Field(None, description="How long a warning must last before it raises an alert.")
 
 
 def _reference(name: str, choice: Choice | None) -> str:
@@ -87,6 +94,19 @@ def promote(
 )
 def roll_back(request: Request, name: Name) -> Any:
     site_of(request).registry.roll_back(name)
+    return _described(request, name)
+
+
+@router.post(
+    "/models/{name}/watch", summary="Watch a version, or stop", response_model=Described, openapi_extra=needs("train")
+)
+def watch(
+    request: Request,
+    name: Name,
+    choice: Annotated[Watching, Body(openapi_examples=examples.one({"watch": "silent", "tau": "PT1H"}))],
+) -> Any:
+    """Without a version: the live one. A silent version logs its scores and would-be alerts, and shows nothing."""
+    site_of(request).registry.set_watch(_reference(name, choice), choice.watch, choice.tau)
     return _described(request, name)
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from app.api import examples
-from app.api.guard import Paging, guarded_router, key_of, needs, site_of
+from app.api.guard import Filter, Paging, guarded_router, insist_on, key_of, needs, site_of
 from app.api.problems import json_response
 from app.api.rows import MAX_ROWS, IntervalRow, LabRow, PatientRow, Text, Time, cells_of
 from app.errors import Fault, InvalidInput
@@ -86,9 +86,10 @@ class Predictions(BaseModel):
 
 
 class LogFilter(Paging):
-    id: Annotated[str | None, Field(pattern=r"^[^\x00]*$")] = None
-    patient_id: Annotated[str | None, Field(pattern=r"^[^\x00]*$")] = None
-    model: Annotated[str | None, Field(pattern=r"^[^\x00]*$")] = None
+    silent: bool = Field(False, description="Also the scores of silently watched models. Needs the role train too.")
+    id: Filter = None
+    patient_id: Filter = None
+    model: Filter = None
 
 
 def _inline(site: Site, history: InlineHistory, patient_id: str | None) -> tuple[Records, str | None]:
@@ -160,7 +161,8 @@ for _task in AUTO:
 
 @router.get("/predictions", summary="The log, newest first", response_model=Predictions, openapi_extra=needs("read"))
 def logged(request: Request, wanted: Annotated[LogFilter, Query()]) -> Response:
-    equal = wanted.model_dump(exclude={"limit", "cursor"})
-    return json_response(
-        wanted.page(site_of(request).store.predictions.newest(wanted.limit + 1, wanted.cursor, **equal), by="id")
-    )
+    if wanted.silent:
+        insist_on(key_of(request), "train")
+    equal = wanted.model_dump(exclude={"limit", "cursor", "silent"})
+    found = site_of(request).store.predictions.newest(wanted.limit + 1, wanted.cursor, wanted.silent, **equal)
+    return json_response(wanted.page(found, by="id"))

@@ -1,4 +1,4 @@
-"""Every error leaves as RFC 9457 problem details, and echoes nothing that was sent."""
+"""Every error leaves as RFC 9457 problem details, or an OperationOutcome, and echoes nothing that was sent."""
 
 import logging
 from http import HTTPStatus
@@ -10,7 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from app.api.fhir_replies import FHIR_JSON, outcome
 from app.errors import InvalidInput, WardcastError, trace_without_data
+from app.feeds.bundles import status_of
 
 log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
@@ -53,6 +55,9 @@ async def problem(request: Request, error: Exception) -> Response:
         status, detail = 500, "An unexpected error; the server's log has the trace."
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
+    if request.url.path.removeprefix(request.scope.get("root_path", "")).split("/")[1:2] == ["fhir"]:
+        status = status_of(error) if isinstance(error, InvalidInput) else status
+        return Response(orjson.dumps(outcome(status, detail, error)), status, headers, FHIR_JSON)
     faults = [FieldError(**fault._asdict()) for fault in getattr(error, "faults", ())]
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=faults)
     return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)

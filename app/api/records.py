@@ -42,7 +42,7 @@ class TrendQuery(Moment):
     coverage: Annotated[float, Field(ge=0.5, le=0.99)] = 0.9
 
 
-def _moment(site: Site, name: str, text: str | None) -> int | None:
+def moment_in_query(site: Site, name: str, text: str | None) -> int | None:
     if text is None:
         return None
     text = re.sub(r"(:\d\d[\d.]*) (\d\d:?\d\d)$", r"\1+\2", text)  # an unescaped plus arrives as a space
@@ -58,11 +58,13 @@ class History(BaseModel):
 
 @router.post("/records", summary="Store records, all or nothing", openapi_extra=needs("write"))
 def store_records(
-    request: Request, body: Annotated[NewRecords, Body(openapi_examples=examples.one(examples.RECORDS))]
+    request: Request,
+    body: Annotated[NewRecords, Body(openapi_examples=examples.one(examples.RECORDS))],
+    history: Annotated[bool, Query(description="These are old results, which need no review.")] = False,
 ) -> Counts:
     site, counts = site_of(request), Counts()
     parsed = parse_tables({table: cells_of(rows) for table, rows in body}, site.json_style)
-    counts.add(parsed, site.store.records.write(parsed.records))
+    counts.add(parsed, site.store.records.write(parsed.records, reported=not history))
     return counts
 
 
@@ -77,7 +79,7 @@ _FILE = {
 
 @router.post(
     "/imports",
-    summary="Upload a table: CSV, gzipped CSV or Parquet",
+    summary="Upload a file: a table (CSV, Parquet, xlsx), HL7 messages, or FHIR JSON or NDJSON",
     status_code=202,
     response_model=Job,
     openapi_extra=needs("write", requestBody=_FILE),
@@ -89,9 +91,16 @@ async def upload(
     ] = "upload",
     encoding: Annotated[str, Query(pattern=r"^[\w-]{1,40}$")] = "utf-8",
     dates: Annotated[cells.DateOrder | None, Query(description="For dates such as 03/04/2026.")] = None,
+    mapping: Annotated[
+        str | None, Query(pattern=r"^[\w-]{1,64}$", description="Built in, or mappings/NAME.yaml in WARDCAST_HOME.")
+    ] = None,
 ) -> Response:
     """The body is the file itself: `curl --data-binary @labs.csv`. The job's result is the summary."""
-    site, options = site_of(request), {"name": name, "encoding": encoding, "dates": dates}
+    return await queue_upload(request, {"name": name, "encoding": encoding, "dates": dates, "mapping": mapping})
+
+
+async def queue_upload(request: Request, options: dict[str, Any]) -> Response:
+    site = site_of(request)
     with TemporaryFile() as file:
         async for chunk in limited(request, site.settings.max_upload_mb, "WARDCAST_MAX_UPLOAD_MB"):
             file.write(chunk)
@@ -112,7 +121,7 @@ def history(
     query: Annotated[Moment, Query()],
 ) -> Any:
     site = site_of(request)
-    when = _moment(site, "as_of", query.as_of)
+    when = moment_in_query(site, "as_of", query.as_of)
     timelines = site.store.records.read([cells.field("patient_id", cells.text, patient_id)], with_text=True)
     if timelines.unknown:
         raise NotFound("There is no patient with that id.")
@@ -131,6 +140,6 @@ def trend(
     query: Annotated[TrendQuery, Query()],
 ) -> dict[str, Any]:
     site = site_of(request)
-    as_of, at = _moment(site, "as_of", query.as_of), _moment(site, "at", query.at)
+    as_of, at = moment_in_query(site, "as_of", query.as_of), moment_in_query(site, "at", query.at)
     patient_id = cells.field("patient_id", cells.text, patient_id)
     return trend_of(site, patient_id, code, clock.now() if as_of is None else as_of, at, query.coverage)

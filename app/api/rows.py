@@ -45,6 +45,10 @@ class PatientRow(_Versioned, total=False):
 class _Record(_Versioned, total=False):
     id: Text
     code: Text
+    ward: Text
+    status: Annotated[
+        Text, Field(description="preliminary or corrected; of a drug: order, administration or statement.")
+    ]
     record: Annotated[int, Field(description="Given by the history route; keeps look-alike records apart inline.")]
 
 
@@ -61,7 +65,6 @@ class LabRow(_Record, total=False):
     flag: Text
     specimen: Text
     comment: Text
-    ward: Text
     usable: Annotated[bool, Field(description="Given by the history route: whether models see the value.")]
     reported: Annotated[dict[str, Any], Field(description="Given by the history route: the result as it was sent.")]
 

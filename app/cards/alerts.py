@@ -59,20 +59,25 @@ class Ward:
         began = np.append(self._as_of[begins], 0)[begins.cumsum() - 1]
         active = flagged & (self._as_of - began >= tau)
         fires = active & (begins | ~np.roll(active, 1))
-        alert, alerts = fires.cumsum() - 1, int(fires.sum())
-        warning = np.flatnonzero(active & self._due)
-        first = warning[np.diff(self._event[warning], prepend=-1) != 0]
-        found = {
+        alert, alerts = np.where(active, fires.cumsum() - 1, -1), int(fires.sum())
+        return {
             "labelled": active.mean(),
             "alerts_per_100_patients": 100 * alerts / self._patients,
             "alerts_per_100_patient_days": 100 * alerts / self._days if self._days else None,
-            "alerts_followed_by_event": len(np.unique(alert[warning])) / alerts if alerts else None,
-            "events_caught": len(first) / self.events if self.events else None,
-            "lead_hours": None,
+            **alert_figures(alert, self._as_of[fires], np.where(self._due, self._event, -1), self.events, self._onset),
         }
-        if self._onset is not None and len(first):
-            leads = (self._onset[first] - self._as_of[fires][alert[first]]) / HOUR
-            found["lead_hours"] = dict(
-                zip(("low", "median", "high"), np.quantile(leads, [0.25, 0.5, 0.75]), strict=True)
-            )
-        return found
+
+
+def alert_figures(alert: Array, fired_at: Array, event: Array, events: int, onset: Array | None) -> dict[str, Any]:
+    """For moments in order of patient and time: the alert in force at each, and the event that is due, or -1."""
+    warning = np.flatnonzero((alert >= 0) & (event >= 0))
+    first = warning[np.diff(event[warning], prepend=-1) != 0]
+    found: dict[str, Any] = {
+        "alerts_followed_by_event": len(np.unique(alert[warning])) / len(fired_at) if len(fired_at) else None,
+        "events_caught": len(first) / events if events else None,
+        "lead_hours": None,
+    }
+    if onset is not None and len(first):
+        quartiles = np.quantile((onset[first] - fired_at[alert[first]]) / HOUR, [0.25, 0.5, 0.75])
+        found["lead_hours"] = dict(zip(("low", "median", "high"), quartiles.tolist(), strict=True))
+    return found

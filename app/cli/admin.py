@@ -4,9 +4,16 @@ from typing import Any, Literal, get_args
 
 from app.cli.display import print_json, print_table
 from app.errors import InvalidInput
+from app.registry import Watch
 from app.settings import read_settings
 from app.site import Site
 from app.store.keys import Role
+from app.stored import Options
+from app.timeline.clock import Delay
+
+
+class _Delayed(Options):
+    tau: Delay | None
 
 
 def show_models(as_json: bool, only: str | None = None) -> None:
@@ -19,6 +26,7 @@ def show_models(as_json: bool, only: str | None = None) -> None:
         (
             f"{model['name']}@{own['version']}",
             own["state"],
+            own.get("watch"),
             model["task"],
             own.get("method"),
             own.get("evaluation", {}).get("auroc"),
@@ -28,12 +36,18 @@ def show_models(as_json: bool, only: str | None = None) -> None:
         for model in models
         for own in model["versions"]
     ]
-    print_table(("model", "state", "task", "method", "AUROC", "baseline", "trained"), rows)
+    print_table(("model", "state", "watch", "task", "method", "AUROC", "baseline", "trained"), rows)
 
 
 def change_model(change: Literal["promote", "roll_back", "retire"], reference: str) -> None:
     with Site(read_settings()) as site:
         getattr(site.registry, change)(reference)
+    show_models(as_json=False, only=reference.partition("@")[0])
+
+
+def watch_model(reference: str, mode: Watch, tau: str | None) -> None:
+    with Site(read_settings()) as site:
+        site.registry.set_watch(reference, mode, _Delayed.parse({"tau": tau}).tau)
     show_models(as_json=False, only=reference.partition("@")[0])
 
 

@@ -69,7 +69,8 @@ def _isolate(folder: Path, database_url: str | None) -> str:
         with private_file(key_file) as file:
             file.write(f"wc_{secrets.token_hex(24)}".encode())
     key = os.environ.get("WARDCAST_ADMIN_KEY") or key_file.read_text()
-    settings = {"HOME": str(folder), "DATABASE_URL": database_url or "", "CATALOGUE": "", "ADMIN_KEY": key}
+    settings = {"HOME": str(folder), "DATABASE_URL": database_url or "", "ADMIN_KEY": key}
+    settings |= {"CATALOGUE": "", "INTERFACES": ""}
     os.environ.update({f"WARDCAST_{name}": value for name, value in settings.items()})
     return key
 

@@ -27,6 +27,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in cells).rstrip())
 
 
+def print_items(
+    items: Sequence[dict[str, Any]], columns: Sequence[str], if_none: str = "", as_json: bool = False
+) -> None:
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table([name.replace("_", " ") for name in columns], ([item[name] for name in columns] for item in items))
+    elif if_none:
+        print(if_none)
+
+
 def _shown(cell: Any) -> str:
     if isinstance(cell, float) and 0 < abs(cell) < 0.001:
         return f"{cell:.0e}"
@@ -37,7 +48,7 @@ def _shown(cell: Any) -> str:
         if isinstance(cell, float)
         else f"{cell:,}"
         if isinstance(cell, int)
-        else cell
+        else "".join(letter if letter.isprintable() else " " for letter in cell)  # a sender's text is no terminal code
     )
 
 

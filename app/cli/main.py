@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from app.cli import hospital
+from app.cli.hospital import Json, Limit
 from app.errors import WardcastError, trace_without_data
 
 cli = typer.Typer(
@@ -20,12 +22,10 @@ keys = typer.Typer(help="Create, list and revoke API keys.", rich_markup_mode=No
 jobs = typer.Typer(help="List and cancel jobs.", rich_markup_mode=None)
 searches = typer.Typer(help="List pattern searches, and read their results.", rich_markup_mode=None)
 
-Limit = Annotated[int, typer.Option(min=1, max=10_000, help="How many to print.")]
 Out = Annotated[Path | None, typer.Option(dir_okay=False, help="A .csv or .parquet file for all the patterns.")]
 CardFile = Annotated[Path | None, typer.Option(dir_okay=False, help="A .html or .json file for the whole card.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Encoding = Annotated[str, typer.Option(help="Of CSV files.")]
 Dates = Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="The order in dates such as 03/04/2026.")]
 Reference = Annotated[str, typer.Argument(metavar="NAME[@VERSION]")]
@@ -51,9 +51,9 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Server processes.")] = 1,
-    worker: Annotated[bool, typer.Option(help="Also run jobs.")] = True,
+    worker: Annotated[bool, typer.Option(help="Also run jobs, and keep the worklist and alerts up to date.")] = True,
 ) -> None:
-    """Serve the API."""
+    """Serve the API, and MLLP where interfaces.yaml asks for it."""
     from app.cli.serving import run_server
 
     run_server(host, port, workers, worker)
@@ -61,7 +61,7 @@ def serve(
 
 @cli.command()
 def worker() -> None:
-    """Run jobs, one at a time."""
+    """Run jobs, one at a time, and keep the worklist and alerts up to date."""
     from app.cli.serving import run_worker
 
     run_worker()
@@ -72,15 +72,18 @@ def import_(
     paths: Annotated[list[Path], typer.Argument(exists=True, help="Files or folders.")],
     encoding: Encoding = "utf-8",
     dates: Dates = None,
+    mapping: Annotated[
+        str | None, typer.Option(help="For your own columns: a YAML file, or mimic-iv, omop or meds.")
+    ] = None,
     rejected: Annotated[
         Path | None, typer.Option(help="The folder for rejected rows. [default: HOME/rejected]")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Store tables of patients, labs and intervals: CSV, gzipped CSV or Parquet."""
+    """Store tables (CSV, Parquet, xlsx), HL7 v2 messages, or FHIR JSON and NDJSON."""
     from app.cli.importing import run_import
 
-    raise typer.Exit(not run_import(paths, encoding, dates, rejected, json))
+    raise typer.Exit(not run_import(paths, encoding, dates, mapping, rejected, json))
 
 
 @cli.command()
@@ -129,6 +132,11 @@ def evaluate(
     since: Annotated[str | None, typer.Option(help="Only examples from this time.")] = None,
     until: Annotated[str | None, typer.Option(help="Only examples up to this time.")] = None,
     against: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="A model to compare with.")] = None,
+    logged: Annotated[bool, typer.Option("--logged", help="Judge its watch's log against what happened.")] = False,
+    event: Annotated[
+        str | None, typer.Option(help="With --logged: the outcome's code. [default: the cohort's]")
+    ] = None,
+    horizon: Annotated[str | None, typer.Option(help="With --logged: such as P7D. [default: the cohort's]")] = None,
     out: CardFile = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
@@ -136,7 +144,13 @@ def evaluate(
 ) -> None:
     """Make a model's card on patients whom it did not learn from."""
     from app.cli.cards import run_evaluation
+    from app.cli.live import show_judgement
 
+    if any((examples, patients, against, out) if logged else (event, horizon)):
+        raise typer.BadParameter("--logged goes with --since, --until, --event and --horizon; the last two need it")
+    if logged:
+        show_judgement(model, {"since": since, "until": until, "event": event, "horizon": horizon}, json)
+        return
     asked = {"examples": examples, "patients": patients, "since": since, "until": until, "against": against}
     run_evaluation(model, asked, out, encoding, dates, json)
 
@@ -249,6 +263,18 @@ def retire(model: Reference) -> None:
     change_model("retire", model)
 
 
+@models.command()
+def watch(
+    model: Reference,
+    mode: Literal["off", "silent", "on"],
+    tau: Annotated[str | None, typer.Option(help="How long a warning must last before it alerts: PT1H.")] = None,
+) -> None:
+    """Rescore patients with a version as their records arrive; by default the live one."""
+    from app.cli.admin import watch_model
+
+    watch_model(model, mode, tau)
+
+
 @keys.callback(invoke_without_command=True)
 def list_keys(context: typer.Context) -> None:
     if not context.invoked_subcommand:
@@ -259,7 +285,7 @@ def list_keys(context: typer.Context) -> None:
 
 @keys.command()
 def create(
-    name: str, role: Annotated[list[str], typer.Option(help="read, write, train or admin; repeat for more.")]
+    name: str, role: Annotated[list[str], typer.Option(help="read, review, write, train or admin; repeat for more.")]
 ) -> None:
     """Create a key, and print it this once."""
     from app.cli.admin import create_key
@@ -291,7 +317,13 @@ def cancel(job_id: str) -> None:
     cancel_job(job_id)
 
 
-for _name, _group in (("models", models), ("keys", keys), ("jobs", jobs), ("searches", searches)):
+for _name, _group in (
+    *hospital.GROUPS.items(),
+    ("models", models),
+    ("keys", keys),
+    ("jobs", jobs),
+    ("searches", searches),
+):
     cli.add_typer(_group, name=_name)
 
 

@@ -1,6 +1,5 @@
 """`wardcast serve` and `wardcast worker`."""
 
-import logging
 import os
 import signal
 import socket
@@ -12,13 +11,11 @@ from tempfile import TemporaryDirectory
 import uvicorn
 
 from app.errors import Unavailable
-from app.jobs.worker import Worker
+from app.feeds.mllp import Listener
+from app.jobs.watching import watching
+from app.jobs.worker import Worker, start_logging
 from app.settings import read_settings
 from app.site import Site
-
-
-def _start_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
 
 def address(host: str, port: int) -> str:
@@ -42,15 +39,20 @@ def _announce(host: str, port: int, text: str) -> None:
 
 def run_server(host: str, port: int, workers: int, run_jobs: bool, welcome: str = "") -> None:
     """`welcome` is printed, with the address of the docs, once requests are answered."""
-    _start_logging()
+    start_logging()
     url = address(host, port)
     # uvicorn raises the signal again once it has stopped; the worker must then still hand its job back.
     signal.signal(signal.SIGTERM, lambda *_: None)
     with Site(read_settings()) as site, ExitStack() as stack:
+        mllp = site.interfaces.checked().mllp
         if generated := site.first_key():
             print(f"The admin key, shown only now: {generated}", flush=True)
         if run_jobs:
             stack.enter_context(Worker(site).in_background())
+            stack.enter_context(watching(site.settings))
+        if mllp:
+            stack.enter_context(Listener(site, mllp).in_background())
+            welcome = f"MLLP: {mllp.host}, port {mllp.port}{', with TLS' * bool(mllp.tls)}\n{welcome}"
         if workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="wardcast-"))
         threading.Thread(target=_announce, args=(host, port, f"\nDocs: {url}/docs\n{welcome}"), daemon=True).start()
@@ -68,10 +70,12 @@ def run_server(host: str, port: int, workers: int, run_jobs: bool, welcome: str 
 
 
 def run_worker() -> None:
-    _start_logging()
+    start_logging()
     with Site(read_settings()) as site:
         worker = Worker(site)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: worker.stopping.set())
-        print("Waiting for jobs.", flush=True)
-        worker.run()
+        site.interfaces.checked()
+        print("Waiting for jobs and new records.", flush=True)
+        with watching(site.settings):
+            worker.run()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any, Literal, TypeVar
+from urllib.parse import quote, unquote
+from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser as dateutil
 
@@ -53,6 +55,7 @@ class Style:
     orders_seen: frozenset[str] = frozenset()
     marks_seen: frozenset[str] = frozenset()
     decimal_commas: bool = False  # files may have them; JSON has real numbers
+    date_formats: tuple[str, ...] = ()
 
     def noting_dates(self, cells: Iterable[str]) -> "Style":
         seen = set(self.orders_seen)
@@ -64,12 +67,21 @@ class Style:
     def as_note(self) -> str:
         """What the file has proved, for a file of some of its rows to carry along."""
         orders = [self.date_order] if self.date_order else sorted(self.orders_seen)
-        return " ".join([*orders, *(word for word, mark in _MARK_WORDS.items() if mark in self.marks_seen)])
+        declared = [f"zone={self.zone}"] * bool(self.zone) + [f"format={quote(one)}" for one in self.date_formats]
+        return " ".join([*orders, *declared, *(word for word, mark in _MARK_WORDS.items() if mark in self.marks_seen)])
 
     def with_note(self, note: str) -> "Style":
         words = set(note.split())
         marks = self.marks_seen.union(_MARK_WORDS[word] for word in words & _MARK_WORDS.keys())
-        return replace(self, orders_seen=self.orders_seen | (words & {"dmy", "mdy"}), marks_seen=marks)
+        declared = [word.partition("=") for word in note.split()]
+        zones = [ZoneInfo(value) for name, _, value in declared if name == "zone" and value in available_timezones()]
+        return replace(
+            self,
+            zone=zones[0] if zones else self.zone,
+            orders_seen=self.orders_seen | (words & {"dmy", "mdy"}),
+            marks_seen=marks,
+            date_formats=tuple(unquote(value) for name, _, value in declared if name == "format") or self.date_formats,
+        )
 
     def noting_numbers(self, cells: Iterable[str]) -> "Style":
         found = filter(None, (_NUMBER.fullmatch(cell.translate(_TYPOGRAPHY).strip()) for cell in cells))
@@ -220,6 +232,8 @@ def _written_time(cell: Any, style: Style) -> datetime:
     if isinstance(cell, date):
         return cell if isinstance(cell, datetime) else datetime.combine(cell, time())
     spelling = text(cell)
+    if style.date_formats and (found := _as_declared(spelling, style.date_formats)):
+        return found
     if spelling[:9].isdigit() and len(spelling) > 8:
         spelling = f"{spelling[:8]}T{spelling[8:]}"  # fromisoformat would take the ninth digit for the T
     spelling = _DOTTED_TIME.sub(lambda found: found[0].replace(".", ":"), spelling)  # it would read a fraction
@@ -231,6 +245,24 @@ def _written_time(cell: Any, style: Style) -> datetime:
         return _spelled_out(" ".join(spelling.upper().split()), style)
     except (ValueError, OverflowError):
         raise CellError("is not a valid date with a four-digit year; write it like 2026-03-31T14:30:00Z") from None
+
+
+def _as_declared(spelling: str, formats: tuple[str, ...]) -> datetime | None:
+    """None for a time in ISO 8601, which a workbook's own dates are. A two-digit year is not put in the future."""
+    for form in formats:
+        try:
+            when = datetime.strptime(spelling, form)  # noqa: DTZ007 (the zone is added later)
+        except ValueError:
+            continue
+        if spelling.isdigit() and len(spelling) != len(when.strftime(form)):
+            continue  # strptime would read 86419 as 19 April
+        if "%y" not in form:
+            return when
+        latest = datetime.now(UTC).year + 1
+        return when.replace(year=latest - (latest - when.year) % 100)
+    if not re.match(r"\d{4}-\d\d-\d\d", spelling):
+        raise CellError("does not fit the mapping's `date_format`")
+    return None
 
 
 def _spelled_out(spelling: str, style: Style) -> datetime:

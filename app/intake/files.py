@@ -1,4 +1,4 @@
-"""Streams a table out of a CSV file, plain or gzipped, or a Parquet file."""
+"""Streams a table out of a CSV file, plain or gzipped, a Parquet file, or a sheet of a workbook."""
 
 import codecs
 import csv
@@ -6,8 +6,8 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,8 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
-from app.errors import InvalidInput, TooLarge
+from app.errors import InvalidInput
+from app.intake import workbooks
 from app.intake.cells import Micros, Style
+from app.intake.expansion import refuse_expansion
 from app.intake.spreadsheet import unguarded
 from app.intake.tables import EXAMPLES, NUMBER_FIELDS, OPTIONAL, REQUIRED, TIME_FIELDS, Column, Sheet
 from app.progress import SILENT, Progress
@@ -29,12 +31,11 @@ from app.timeline.records import PATIENTS
 ROW_NUMBER = "row number"  # cannot clash: field names have no spaces
 STYLE_NOTE = "source_style"
 _KNOWN = {name.replace("_", ""): name for names in (*REQUIRED.values(), *OPTIONAL.values()) for name in names}
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
-MAX_EXPANSION = 200  # real tables gzip 5 to 40 times
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _BLOCK_BYTES = 4 << 20
-_PARQUET_ROWS = 100_000
+_PARQUET_ROWS, _SHEET_CELLS = 100_000, 500_000
 
 
 class NotATable(InvalidInput):
@@ -56,7 +57,11 @@ class TableFile:
     path: Path
     name: str  # what messages call it
     encoding: str = "utf-8"
+    sheet: str | None = None
+    key: str = "patient_id"  # the column by which the header is found
+    naming: Callable[[str], str] = field_name
     fields: list[str] = field(default_factory=list)
+    headings: list[str] = field(default_factory=list)
     separator: str = ","
     ragged: list[tuple[int, list[str]]] = field(default_factory=list)  # with too few or too many cells
     _header_row: int = 0
@@ -65,12 +70,12 @@ class TableFile:
         with self._explained():
             with self.path.open("rb") as file:
                 self._magic = file.read(4)
-            if self._magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                raise InvalidInput(f"{self.name}: this is a workbook or a zip file. Save the table as CSV.")
-            headings = parquet.read_schema(self.path).names if self.is_parquet else self._find_header()
-        self.fields = [field_name(heading) or f"column_{place + 1}" for place, heading in enumerate(headings)]
-        if "patient_id" not in self.fields:
-            raise self._without_patient_id(self.fields)
+            if self._magic == b"\xd0\xcf\x11\xe0":
+                raise InvalidInput(f"{self.name}: this is an old or a locked workbook. Save it as xlsx or CSV.")
+            self.headings = parquet.read_schema(self.path).names if self.is_parquet else self._find_header()
+        self.fields = [self.naming(heading) or f"column_{place + 1}" for place, heading in enumerate(self.headings)]
+        if self.key not in self.fields:
+            raise self._without_key(self.fields)
         if twice := [name for name in self.fields if self.fields.count(name) > 1]:
             raise InvalidInput(f"{self.name}: two columns are named `{twice[0]}`.")
 
@@ -100,7 +105,10 @@ class TableFile:
     def chunks(self, progress: Progress = SILENT) -> Iterator[pa.Table]:
         """The rows that hold anything, numbered as a spreadsheet would show them."""
         with self._explained():
-            yield from self._parquet_chunks(progress) if self.is_parquet else self._csv_chunks(progress)
+            if self._magic == workbooks.MAGIC:
+                yield from self._sheet_chunks()
+            else:
+                yield from self._parquet_chunks(progress) if self.is_parquet else self._csv_chunks(progress)
 
     def whole(self, style: Style) -> Sheet:
         """For tables that are used all or nothing."""
@@ -147,22 +155,40 @@ class TableFile:
             with io.TextIOWrapper(content, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
                 yield text, file
 
-    def _without_patient_id(self, names: list[str]) -> InvalidInput:
-        error = InvalidInput if set(names) & set(_KNOWN.values()) else NotATable
-        return error(f"{self.name}: it has no header with a `patient_id` column.")
+    def _without_key(self, names: list[str]) -> InvalidInput:
+        error = InvalidInput if set(names) & set(_KNOWN.values()) and self.naming is field_name else NotATable
+        advice = " To name your own columns, give a mapping." * (self.naming is field_name)
+        return error(f"{self.name}: it has no header with a `{self.key}` column.{advice}")
 
     def _find_header(self) -> list[str]:
         seen: list[str] = []
-        with self._text() as (text, _):
-            lines = islice(iter(lambda: text.readline(100_000), ""), _HEADER_WITHIN)
-            for number, line in enumerate(lines, start=1):
-                separator = max(_SEPARATORS, key=line.count)
-                headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if "patient_id" in map(field_name, headings):
-                    self._header_row, self.separator = number, separator
+        with closing(self._first_rows()) as rows:
+            for number, headings in enumerate(islice(rows, _HEADER_WITHIN), start=1):
+                if self.key in map(self.naming, headings):
+                    self._header_row = number
                     return headings
-                seen += map(field_name, headings)
-        raise self._without_patient_id(seen)
+                seen += map(self.naming, headings)
+        raise self._without_key(seen)
+
+    def _first_rows(self) -> Generator[list[str], None, None]:
+        if self._magic == workbooks.MAGIC:
+            yield from workbooks.rows_of(self.path, self.name, self.sheet)
+            return
+        with self._text() as (text, _):
+            for line in iter(lambda: text.readline(100_000), ""):
+                self.separator = max(_SEPARATORS, key=line.count)
+                yield next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+
+    def _sheet_chunks(self) -> Iterator[pa.Table]:
+        """Cells to the right of the header are remarks, not data."""
+        width, numbered = len(self.fields), enumerate(workbooks.rows_of(self.path, self.name, self.sheet), start=1)
+        rows = (
+            [*cells[:width], *[""] * (width - len(cells)), number]
+            for number, cells in islice(numbered, self._header_row, None)
+            if "".join(cells[:width]).strip()
+        )
+        while chunk := list(islice(rows, _SHEET_CELLS // width)):
+            yield pa.table(list(map(list, zip(*chunk, strict=True))), [*self.fields, ROW_NUMBER])
 
     def _parquet_chunks(self, progress: Progress) -> Iterator[pa.Table]:
         with parquet.ParquetFile(self.path, coerce_int96_timestamp_unit="us") as file:
@@ -179,10 +205,9 @@ class TableFile:
             for _ in range(self._header_row):
                 text.readline()
             for block in _whole_rows(text, self.separator, self._header_row):
-                if (expanded := expanded + len(block)) > max(MAX_EXPANSION * size, 64 << 20):
-                    raise TooLarge(f"{self.name}: it expands more than {MAX_EXPANSION} times. Send it uncompressed.")
+                refuse_expansion(self.name, size, expanded := expanded + len(block))
                 rows, done = self._parse(block, done)
-                filled = pc.not_equal(pc.utf8_trim_whitespace(rows["patient_id"]), "")
+                filled = pc.not_equal(pc.utf8_trim_whitespace(rows[self.key]), "")
                 if not pc.all(filled).as_py():
                     for name in self.fields:
                         filled = pc.or_(filled, pc.not_equal(pc.utf8_trim_whitespace(rows[name]), ""))

@@ -22,6 +22,7 @@ import pyarrow.csv as arrow_csv
 from app.errors import Fault
 from app.intake.cells import Style
 from app.intake.files import ROW_NUMBER, STYLE_NOTE, TableFile, noting, sheet_of
+from app.intake.mappings.mapped import MappedFile
 from app.intake.spreadsheet import guarded
 from app.intake.summary import ImportSummary, RowFault
 from app.intake.tables import EXAMPLES, OPTIONAL, REQUIRED, Parsed, parse
@@ -40,7 +41,7 @@ _FAULTS_SHOWN = 20
 
 
 def import_file(
-    file: TableFile,
+    file: TableFile | MappedFile,
     write: Callable[[Records], Settlement],
     style: Style,
     rejected_to: Callable[[], IO[bytes]],
@@ -53,6 +54,7 @@ def import_file(
     if table == EXAMPLES:
         summary.skipped = "examples are not stored; name this file in a spec's cohort"
         return summary
+    style = file.styled(style) if isinstance(file, MappedFile) else style
     fields = [name for name in file.fields if name in (*REQUIRED[table], *OPTIONAL[table])]
     summary.ignored_columns = [name for name in file.fields if name not in (*fields, *FAULT_COLUMNS)]
 
@@ -81,6 +83,8 @@ def import_file(
                 parsed, written = pending.popleft()
                 summary.add(parsed, written.result())
             progress(0.15 + 0.85 * done / piles.size, "storing")
+    if isinstance(file, MappedFile):
+        summary.left_out, summary.ignored_columns = file.left_out, file.unread
     return summary
 
 
@@ -142,7 +146,9 @@ class _Piles:
 class _Rejects:
     """Rejected rows as CSV, each with its place and cause, in columns that a later import passes over."""
 
-    def __init__(self, file: TableFile, summary: ImportSummary, open_file: Callable[[], IO[bytes]]) -> None:
+    def __init__(
+        self, file: TableFile | MappedFile, summary: ImportSummary, open_file: Callable[[], IO[bytes]]
+    ) -> None:
         self._file, self._summary, self._open_file = file, summary, open_file
         self._fields = [name for name in file.fields if name not in FAULT_COLUMNS]
         self._out: IO[bytes] | None = None
@@ -156,7 +162,8 @@ class _Rejects:
 
     def add_ragged(self, style: Style) -> None:
         """Such a row's fields stay empty, so that it cannot be taken for a mended one."""
-        ragged, self._file.ragged = self._file.ragged, []
+        ragged = self._file.ragged.copy()
+        self._file.ragged.clear()
         if ragged:
             columns = dict.fromkeys(self._fields, pa.nulls(len(ragged), pa.string()))
             columns[_WHOLE_ROW] = pa.array([self._file.separator.join(cells) for _, cells in ragged])

@@ -41,5 +41,6 @@ class ImportSummary(Counts):
     file: str
     table: str
     skipped: str | None = None
+    left_out: int = Field(0, description="Rows that the mapping does not take.")
     ignored_columns: list[str] = []
     faults: list[RowFault] = Field([], description="The first 20; the file of rejected rows has them all.")

@@ -24,7 +24,7 @@ REQUIRED = {
 _VERSIONING = ("id", "known_at", "retracted")
 OPTIONAL = {
     LABS: ("unit", "low", "high", "comparator", "flag", "specimen", "comment", "ward", *_VERSIONING),
-    INTERVALS: ("end", "route", "dose", *_VERSIONING),
+    INTERVALS: ("end", "route", "dose", "ward", *_VERSIONING),
     EXAMPLES: ("label", "split", "fold"),
     PATIENTS: ("sex", "birth_date", "death_time", "known_at", "retracted"),
 }
@@ -119,7 +119,7 @@ def parse(table: str, sheet: Sheet) -> Parsed:
         return _facts(sheet, patient_ids, rows)
     words = {"code": sheet.read("code", cells.name, "", required=True)}
     texts = (_results if table == LABS else _intervals)(sheet, rows, words)
-    for name in ("id", "flag", "comment", "ward") if table == LABS else ("id", "dose"):
+    for name in ("id", "ward", "status", *(("flag", "comment") if table == LABS else ("dose",))):
         if name in sheet.columns:
             reader = cells.name if name == "id" else partial(cells.text, limit=cells.MAX_TEXT)
             texts[name] = sheet.read(name, reader)

@@ -1,6 +1,7 @@
 """What each kind of job does. A job may be run again after a crash, so each is safe to repeat."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from app.store.jobs import UPLOAD, Claim
 from app.store.keys import Role
 
 TRAIN, DRY_RUN, IMPORT, SEARCH = "train", "dry-run", "import", "search"
-EVALUATE, DRIFT = "evaluate", "drift"
+EVALUATE, EVALUATE_LOG, DRIFT, REPLAY = "evaluate", "evaluate-log", "drift", "replay"
 REJECTED = "rejected"
 
 
@@ -69,24 +70,47 @@ def _search(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict
 
 
 def _import(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
-    from app.intake.files import TableFile
+    from app.feeds.importing import Importer
+    from app.intake.importer import private_file
+    from app.intake.mappings import named_mapping
 
-    upload, rejected, options = scratch / UPLOAD, scratch / REJECTED, claim.payload
+    upload, options, reports = scratch / UPLOAD, claim.payload, []
     with upload.open("wb") as file:
         file.writelines(site.store.jobs.attachment(claim.id, UPLOAD))
-    table = TableFile(upload, options["name"], options["encoding"])
-    summary = site.import_file(table, options["dates"], lambda: rejected.open("wb"), progress)
-    if not summary.rejected:
-        return summary.model_dump()
-    with rejected.open("rb") as rows:
-        site.store.jobs.attach(claim.id, REJECTED, rows)
-    return summary.model_dump() | {"rejected_rows": f"/v1/jobs/{claim.id}/rejected"}
+    mapping = named_mapping(options["mapping"], site.settings.home) if options.get("mapping") else None
+    importer = Importer(site, options.get("encoding", "utf-8"), options.get("dates"), mapping)
+    for part, store in enumerate(importer.parts(upload, options["name"], named=True)):
+        rejected = scratch / f"{REJECTED}{part}"
+        reports.append(store(partial(private_file, rejected), progress).model_dump())
+        if rejected.exists():
+            with rejected.open("rb") as rows:
+                site.store.jobs.attach(claim.id, rejected.name, rows)
+            reports[-1]["rejected_rows"] = f"/v1/jobs/{claim.id}/rejected" + f"?part={part}" * bool(part)
+    if len(reports) == 1:
+        return reports[0]
+    return {"parts": reports} | {
+        name: sum(one[name] for one in reports) for name in ("stored", "unchanged", "rejected")
+    }
+
+
+def _replay(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
+    from app.feeds.replay import Replay, replay
+
+    return replay(site, Replay.parse(claim.payload), progress)
+
+
+def _judge_log(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
+    from app.live.logged import judge_log
+
+    return judge_log(site, claim.payload, progress)
 
 
 TASKS = {
     TRAIN: Task(_train, "train"),
     DRY_RUN: Task(_dry_run, "train"),
     EVALUATE: Task(_evaluate, "train"),
+    EVALUATE_LOG: Task(_judge_log, "train"),
+    REPLAY: Task(_replay, "write"),
     DRIFT: Task(_drift, "train"),
     IMPORT: Task(_import, "write"),
     SEARCH: Task(_search, "train"),

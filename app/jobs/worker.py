@@ -27,6 +27,10 @@ _POLL_SECONDS = 0.2
 _RENEW_SECONDS = 0.5
 
 
+def start_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+
+
 class Worker:
     def __init__(self, site: Site, only: str | None = None) -> None:
         """`only` is a job's id, for a command that waits for its own job."""

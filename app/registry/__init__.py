@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from app.errors import Conflict, InvalidInput, NotFound, Unavailable
 from app.methods.model import Model
@@ -22,6 +23,8 @@ from app.registry.files import Manifest
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@([0-9]{{1,9}}))?")
+Watch = Literal["off", "silent", "on"]
+_DURATION = TypeAdapter(timedelta)
 
 
 class _State(BaseModel):
@@ -30,6 +33,8 @@ class _State(BaseModel):
     live: int | None = 1
     previous: list[int] = []
     retired: list[int] = []
+    watch: dict[int, Watch] = {}  # these two override a version's spec
+    tau: dict[int, timedelta] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,7 @@ class Registry:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._load = lru_cache(maxsize=32)(self._read)
+        self._specified = lru_cache(maxsize=1024)(self._read_specified)
         self._path = lru_cache(maxsize=256)(lambda *parts: root.joinpath(*map(str, parts)))
 
     def publish(self, model: Model, manifest: Manifest, card: dict[str, Any]) -> Manifest:
@@ -99,7 +105,9 @@ class Registry:
             if version not in manifests:
                 return {"version": version, "state": "damaged"}
             standing = "live" if version == state.live else "retired" if version in state.retired else "waiting"
-            return manifests[version].model_dump(mode="json", exclude={"checksums"}) | {"state": standing}
+            mode, tau = self._watch(name, version, state)
+            watch = {"state": standing, "watch": mode, "tau": _DURATION.dump_python(tau, mode="json")}
+            return manifests[version].model_dump(mode="json", exclude={"checksums"}) | watch
 
         versions = [described(version) for version in self._versions(name) if only in (None, version)]
         task = next((manifest.task for manifest in manifests.values()), None)
@@ -128,8 +136,52 @@ class Registry:
             state.retired = sorted({*state.retired, version})
             state.live = None if state.live == version else state.live
 
+    def set_watch(self, reference: str, mode: Watch, tau: timedelta | None = None) -> None:
+        """Without a version: the live one. Only one version of a name is `on`."""
+        name, version = self._resolved(reference, retired_too=mode == "off")
+        with self._changing(name, version) as state:
+            if mode != "off" and not self._read(name, version).model.ranked:
+                raise Conflict(f"{name}@{version} has no label to warn of. Train it with `positive`.")
+            if mode == "on":
+                state.watch |= dict.fromkeys(self._on(name, state), "off")
+            state.watch[version] = mode
+            state.tau |= {} if tau is None else {version: tau}
+
+    def watched(self, name: str) -> list[tuple[str, Watch, timedelta]]:
+        """Each version that is not `off`, with its delay."""
+        state = self._state(name)
+        found = [(f"{name}@{version}", *self._watch(name, version, state)) for version in self._versions(name)]
+        return [one for one in found if one[1] != "off"]
+
+    def shown(self, name: str) -> str | None:
+        """The version for clinicians: the one that is `on`, else the live one unless it runs silently."""
+        state = self._state(name)
+        live = [state.live] if state.live and self._watch(name, state.live, state)[0] == "off" else []
+        return next((f"{name}@{version}" for version in (*self._on(name, state), *live)), None)
+
+    def _on(self, name: str, state: _State) -> list[int]:
+        return [version for version in self._versions(name) if self._watch(name, version, state)[0] == "on"]
+
+    def _watch(self, name: str, version: int, state: _State) -> tuple[Watch, timedelta]:
+        """A spec's `on` runs silently until its version goes live."""
+        try:
+            mode, tau = self._specified(name, version)
+        except Unavailable:
+            mode, tau = "off", timedelta(0)
+        mode = state.watch.get(version, "silent" if mode == "on" and version != state.live else mode)
+        return "off" if version in state.retired else mode, state.tau.get(version, tau)
+
+    def _read_specified(self, name: str, version: int) -> tuple[Watch, timedelta]:
+        spec = files.read_manifest(self._root / name / str(version)).spec
+        return spec.get("watch", "off"), _DURATION.validate_python(spec.get("tau", 0))
+
     def _make_live(self, state: _State, name: str, version: int, remember: bool) -> None:
         self._read(name, version)  # a damaged version must not replace a sound one
+        if state.live != version:  # alerts must not stop because another version took over
+            on = [other for other in self._on(name, state) if other != version]
+            if on or (self._specified(name, version)[0] == "on" and version not in state.watch):
+                state.watch |= dict.fromkeys(on, "off")
+                state.watch[version] = "on"
         if remember and state.live not in (None, version):
             state.previous = [*state.previous, state.live or 0]
         state.live, state.retired = version, [other for other in state.retired if other != version]

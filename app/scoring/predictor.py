@@ -29,7 +29,7 @@ from app.timeline.records import INTERVALS, LABS, Records, Term, blank_rows
 from app.timeline.timelines import Timelines
 
 Prediction = dict[str, Any]
-_RULED_TASK = "priority"
+RULED_TASK = "priority"
 _EXAMPLES_A_PASS = 20_000
 # Every prediction of a task has the same fields, whatever its status.
 _UNEXPLAINED: dict[str, dict[str, Any]] = {
@@ -98,7 +98,7 @@ class Predictor:
         return {
             place: NotFound("There is no patient with that id.")
             if question.patient_id in timelines.unknown
-            else _logged(prediction | {"patient_id": question.patient_id}, question.as_of, question.asked_by)
+            else logged(prediction | {"patient_id": question.patient_id}, question.as_of, question.asked_by)
             for (place, question), prediction in zip(group, predictions, strict=True)
         }
 
@@ -116,7 +116,7 @@ class Predictor:
                 rows = order[start : min(start + _EXAMPLES_A_PASS, bounds[place + 1])]
                 predictions = self.predict(served, timelines, patient[rows] - first, as_of[rows], explain)
                 moments = zip(predictions, as_of[rows].tolist(), strict=True)
-                self._site.store.predictions.append([_logged(one, when, asked_by) for one, when in moments])
+                self._site.store.predictions.append([logged(one, when, asked_by) for one, when in moments])
                 yield rows, predictions
 
     def warm(self, served: Served) -> None:
@@ -130,8 +130,9 @@ class Predictor:
         self.predict(served, timelines, np.array([0]), np.array([2 * clock.HOUR]), explain=True)
 
     def predict(
-        self, served: Served, timelines: Timelines, patient: Array, as_of: Array, explain: bool
+        self, served: Served, timelines: Timelines, patient: Array, as_of: Array, explain: bool, ruled: bool = True
     ) -> list[Prediction]:
+        """Unless `ruled`, the label is the model's own, for a caller that applies the rules itself."""
         manifest, classes = served.manifest, served.model.classes
         histories = Histories(timelines, patient, as_of, zone=self._site.zone)
         found, batch_id = served.model.predict(histories, explain), new_id()
@@ -155,7 +156,7 @@ class Predictor:
             own = explanation if found.usable[example] else Explanation([], _UNEXPLAINED.get(manifest.task, {}))
             predictions[example] |= _with_evidence(own, timelines, int(as_of[example]))
             predictions[example]["cautions"] = cautions[example]
-        if manifest.task == _RULED_TASK:
+        if ruled and manifest.task == RULED_TASK:
             checked = self._rules.check(histories)
             for example in np.flatnonzero(checked.critical).tolist():
                 predictions[example]["label"] = CRITICAL_LABEL if CRITICAL_LABEL in classes else classes[0]
@@ -164,7 +165,7 @@ class Predictor:
         return predictions
 
     def _read(self, served: Served, patient_ids: list[str], explain: bool, until: int) -> Timelines:
-        ruled = served.manifest.task == _RULED_TASK
+        ruled = served.manifest.task == RULED_TASK
         return self._site.store.records.read(patient_ids, partial(self._terms, served, ruled), ruled and explain, until)
 
     def _terms(self, served: Served, ruled: bool, codebook: Codebook) -> Array:
@@ -182,6 +183,6 @@ def _with_evidence(explanation: Explanation, timelines: Timelines, as_of: int) -
     return {"score": None, "base": None, "reasons": reasons, **explanation.extras}
 
 
-def _logged(prediction: Prediction, as_of: int, asked_by: str) -> Logged:
+def logged(prediction: Prediction, as_of: int, asked_by: str) -> Logged:
     fields = (prediction[name] for name in ("model", "version", "patient_id"))
     return Logged(prediction["id"], clock.now(), asked_by, *fields, as_of, orjson.dumps(prediction).decode())  # type: ignore[call-arg]

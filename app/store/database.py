@@ -2,20 +2,26 @@
 
 import os
 import sqlite3
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sa
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from app.errors import InvalidInput, Unavailable
-from app.store.dialects import Dialect, PostgreSQL, SQLite
+from app.store.dialects import Dialect, PostgreSQL, SQLite, lock_number
 
 REVISION = "0001"
 _POLL_SECONDS, _GIVE_UP_SECONDS = 0.001, 60
+
+
+class _Held(threading.local):
+    connection: sa.Connection | None = None
+    in_transaction = False
 
 
 class Database:
@@ -25,6 +31,7 @@ class Database:
         except (sa.exc.ArgumentError, ValueError):
             url = sa.URL.create("unknown")
         self.file: Path | None = None
+        self._held = _Held()
         if url.get_backend_name() in ("postgresql", "postgres"):
             self.dialect: Dialect = PostgreSQL()
             url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
@@ -41,19 +48,67 @@ class Database:
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
+        """Within one thread, nested uses share the connection."""
         try:
-            with self.engine.connect() as connection:
-                yield connection
+            if self._held.connection:
+                yield self._held.connection
+                return
+            with self.engine.connect() as self._held.connection:
+                try:
+                    yield self._held.connection
+                finally:
+                    self._held.connection = None
         except (sa.exc.OperationalError, self.engine.dialect.loaded_dbapi.OperationalError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"The database is not available: {cause}") from None
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        """A nested one is a part of the one around it."""
         with self.connect() as connection:
-            connection.exec_driver_sql(self.dialect.begin)
-            yield connection
-            connection.exec_driver_sql("COMMIT")  # otherwise the pool rolls back
+            if self._held.in_transaction:
+                yield connection
+                return
+            self.dialect.query(connection, self.dialect.begin)
+            self._held.in_transaction = True
+            try:
+                yield connection
+                self.dialect.query(connection, "COMMIT")
+            except BaseException:
+                with suppress(self.engine.dialect.loaded_dbapi.Error):  # the database may have ended it already
+                    self.dialect.query(connection, "ROLLBACK")
+                raise
+            finally:
+                self._held.in_transaction = False
+
+    def query(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        with self.connect() as connection:
+            return self.dialect.query(connection, sql, *parameters)
+
+    def append(self, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = "") -> None:
+        if rows:
+            with self.connect() as connection:
+                self.dialect.append(connection, table, names, rows, on_conflict)
+
+    @contextmanager
+    def alone(self, name: str) -> Iterator[bool]:
+        """Whether nobody else is at this work, on any machine. The lock ends with its process."""
+        if self.file:
+            with ExitStack() as stack:
+                try:
+                    stack.enter_context(FileLock(f"{self.file}.{name}.lock", timeout=0))
+                except Timeout:
+                    yield False
+                else:
+                    yield True
+            return
+        with self.connect():
+            [(taken,)] = self.query("SELECT pg_try_advisory_lock(?)", lock_number(name))
+            try:
+                yield taken
+            finally:
+                if taken:
+                    self.query("SELECT pg_advisory_unlock(?)", lock_number(name))
 
     def give_way(self) -> None:
         """Between bulk writes, let in whoever is waiting: SQLite has no queue for its one lock."""
@@ -74,6 +129,7 @@ class Database:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.transaction() as connection:
                 self.dialect.lock(connection, "migrations")
+                connection.begin()  # or Alembic would commit, and so let go of the lock
                 settings = config.Config(attributes={"connection": connection})
                 settings.set_main_option("script_location", "wardcast_migrations:.")
                 try:

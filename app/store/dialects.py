@@ -4,7 +4,7 @@ Statements here use `?` for parameters. Column names come from the schema, never
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from app.timeline.records import ROW
 # What NULL stands for in each optional numeric column of `records`.
 NULLS = {"end": FOREVER, "replaced_at": FOREVER, "comparator": 0, "retracted": 0}
 _BRACES = str.maketrans("[]", "{}")
+_FEW = 100  # rows, up to which plain Python is quicker than arrays
 Columns = dict[str, Array]
 
 
@@ -42,7 +43,9 @@ class Dialect(Protocol):
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
         """In a numeric array, NaN and the values in `NULLS` are stored as NULL."""
 
-    def append(self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any]) -> None:
+    def append(
+        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
+    ) -> None:
         """Insert tuples, all or nothing, also outside a transaction."""
 
 
@@ -57,15 +60,42 @@ def _in_use(columns: Columns) -> Iterator[tuple[str, Array, Array | None]]:
     """Each column that holds anything, with a mask of its NULLs if it has some."""
     for name, column in columns.items():
         if column.dtype.kind != "f" and name not in NULLS:
-            yield f'"{name}"', column, None
+            yield name, column, None
             continue
         null = column == NULLS[name] if name in NULLS else np.isnan(column)
         if not null.all():
-            yield f'"{name}"', column, null if null.any() else None
+            yield name, column, null if null.any() else None
 
 
-def _insertion(table: str, names: Sequence[str]) -> str:
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def _insertion(table: str, names: Sequence[str], on_conflict: str = "") -> str:
+    clause = on_conflict and f" ON CONFLICT {on_conflict}"
+    return f"INSERT INTO {table} ({_listed(names)}) VALUES ({', '.join('?' * len(names))}){clause}"
+
+
+def overwriting(key: Sequence[str], names: Sequence[str]) -> str:
+    """An `on_conflict` that replaces the other columns."""
+    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in names if name not in key)
+    return f"({_listed(key)}) DO UPDATE SET {changes}"
+
+
+def lock_number(name: str) -> int:
+    return zlib.crc32(f"wardcast {name}".encode())
+
+
+def _cells(columns: Columns) -> tuple[list[str], list[tuple[Any, ...]]]:
+    names, values = [], []
+    for name, column in columns.items():
+        cells = column.tolist()
+        if name in NULLS or column.dtype.kind == "f":
+            null = NULLS.get(name)
+            cells = [None if cell == null or cell != cell else cell for cell in cells]
+        names.append(name)
+        values.append(cells)
+    return names, list(zip(*values, strict=True))
 
 
 class SQLite:
@@ -93,6 +123,9 @@ class SQLite:
             return np.fromiter(cursor.execute(f"SELECT {self._fields} FROM records WHERE {where}", parameters), ROW)
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
+        if len(columns["seq"]) <= _FEW:
+            self.append(connection, table, *_cells(columns))
+            return
         names, values = [], []
         for name, column, null in _in_use(columns):
             names.append(name)
@@ -100,12 +133,14 @@ class SQLite:
         with _cursor(connection) as cursor:
             cursor.executemany(_insertion(table, names), zip(*values, strict=True))
 
-    def append(self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any]) -> None:
+    def append(
+        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
+    ) -> None:
         with _cursor(connection) as cursor:
             alone = not cursor.connection.in_transaction
             if alone:
                 cursor.execute(self.begin)
-            cursor.executemany(_insertion(table, names), rows)
+            cursor.executemany(_insertion(table, names, on_conflict), rows)
             if alone:
                 cursor.execute("COMMIT")
 
@@ -131,7 +166,7 @@ class PostgreSQL:
         return str(list(values)).translate(_BRACES) if values and isinstance(values[0], int) else list(values)
 
     def lock(self, connection: sa.Connection, name: str) -> None:
-        self.query(connection, "SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"wardcast {name}".encode()))
+        self.query(connection, "SELECT pg_advisory_xact_lock(?)", lock_number(name))
 
     def query(self, connection: sa.Connection, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
         with _cursor(connection, binary=True) as cursor:
@@ -143,19 +178,28 @@ class PostgreSQL:
         return np.frombuffer(packed or b"", self._wire).astype(ROW)
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
+        if len(columns["seq"]) <= _FEW:
+            self.append(connection, table, *_cells(columns))
+            return
         import pyarrow as pa  # slow to import, and most commands never write in bulk
         from pyarrow import csv
 
         arrays = {name: pa.array(column, mask=null) for name, column, null in _in_use(columns)}
         text = pa.BufferOutputStream()
         csv.write_csv(pa.table(arrays), text, csv.WriteOptions(include_header=False))
-        with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({', '.join(arrays)}) FROM STDIN CSV") as copy:
+        with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({_listed(arrays)}) FROM STDIN CSV") as copy:
             copy.write(memoryview(text.getvalue()).cast("B"))
 
-    def append(self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any]) -> None:
+    def append(
+        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
+    ) -> None:
         if len(rows) == 1:  # COPY would take two round trips
-            self.query(connection, _insertion(table, names), *rows[0])
+            self.query(connection, _insertion(table, names, on_conflict), *rows[0])
             return
-        with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({', '.join(names)}) FROM STDIN") as copy:
+        if on_conflict:
+            with _cursor(connection) as cursor:
+                cursor.executemany(_insertion(table, names, on_conflict).replace("?", "%s"), rows)
+            return
+        with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({_listed(names)}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)

@@ -13,7 +13,7 @@ from app.store.database import Database
 from app.store.schema import api_keys
 from app.timeline import clock
 
-Role = Literal["read", "write", "train", "admin"]
+Role = Literal["read", "review", "write", "train", "admin"]
 FIRST_KEY = "admin"
 REMEMBERED_SECONDS = 0.5
 

@@ -10,6 +10,8 @@ from app.store.database import Database
 from app.store.schema import predictions
 from app.timeline import clock
 
+SILENT_WATCH = "watch/silent"  # no key has a slash in its name
+
 
 class Logged(NamedTuple):
     id: str
@@ -27,9 +29,7 @@ class PredictionLog:
         self._database = database
 
     def append(self, entries: Sequence[Logged]) -> None:
-        if entries:
-            with self._database.connect() as connection:
-                self._database.dialect.append(connection, predictions.name, Logged._fields, entries)
+        self._database.append(predictions.name, Logged._fields, entries)
 
     def moments(self, model: str, since: int, until: int, limit: int) -> set[tuple[str, int]]:
         """The patients and moments in a period that any version was most lately asked about."""
@@ -39,9 +39,12 @@ class PredictionLog:
         with self._database.connect() as connection:
             return {(name, when) for name, when in connection.execute(query.order_by(own.id.desc()).limit(limit))}
 
-    def newest(self, limit: int, before: str | None = None, **equal: str | None) -> list[dict[str, Any]]:
+    def newest(
+        self, limit: int, before: str | None = None, silent_too: bool = False, **equal: str | None
+    ) -> list[dict[str, Any]]:
         query = sa.select(predictions).filter_by(**{name: value for name, value in equal.items() if value})
         query = query.where(predictions.c.id < before) if before else query
+        query = query if silent_too else query.where(predictions.c.asked_by != SILENT_WATCH)
         with self._database.connect() as connection:
             rows = connection.execute(query.order_by(predictions.c.id.desc()).limit(limit)).all()
         return [orjson.loads(row.body) | {"made_at": clock.iso(row.made_at), "asked_by": row.asked_by} for row in rows]

@@ -13,12 +13,13 @@ from app.errors import Conflict
 from app.kernels import Array
 from app.progress import SILENT, Progress
 from app.store import schema
+from app.store.changes import ChangeQueue, changes_of
 from app.store.database import Database
 from app.timeline import clock
 from app.timeline.catalogue import Catalogue
 from app.timeline.clock import FOREVER
 from app.timeline.codebook import Codebook
-from app.timeline.records import ROW, TEXT_FIELDS, Records, Term
+from app.timeline.records import ROW, TEXT_FIELDS, Record, Records, Term
 from app.timeline.timelines import Timelines
 from app.timeline.versions import Settlement, settle
 
@@ -32,29 +33,66 @@ TermFilter = Callable[[Codebook], Array]
 
 
 class RecordStore:
-    def __init__(self, database: Database, catalogue: Catalogue) -> None:
-        self._database = database
+    def __init__(self, database: Database, catalogue: Catalogue, changes: ChangeQueue) -> None:
+        self._database, self._changes = database, changes
         self._sql = database.dialect
         self._codebook = Codebook(catalogue, [])
         self._term_numbers: dict[Term, int] = {}
         self._refreshing = threading.Lock()
 
-    def write(self, records: Records, now: int | None = None) -> Settlement:
-        """Store what is new in `records`, all or nothing."""
-        self._refuse_mixing(records.patient_ids)
-        self._register(records.terms)
-        arriving = records.renumbered({}, dict(self._term_numbers))
+    def write(
+        self, records: Records, now: int | None = None, reported: bool = False, restating: bool = False
+    ) -> Settlement:
+        """Store what is new in `records`, all or nothing. `reported` results go on the worklist whatever their age."""
+        self.prepare(records)
+        now = now or clock.now()
         with self._database.transaction() as connection:
-            numbers = self._lock_patients(connection, arriving.patient_ids)
+            records, numbers = self._lock_patients(connection, records)
+            arriving = records.renumbered({}, self._term_numbers)
             next_seq = self._next_seq(connection, numbers)
-            where, parameters = self._related_to(arriving)
-            stored = self._read(connection, arriving.patient_ids, numbers, where, parameters, with_text=True)
-            stored = stored.take(stored.rows["seq"].argsort(kind="stable"))
-            settled = settle(stored, arriving, self._codebook, next_seq, now or clock.now())
+            where, parameters = self._related_to(arriving) if next_seq.any() else ("", [])
+            stored = replace(arriving, rows=arriving.rows[:0], texts={})
+            if where:
+                stored = self._read(connection, arriving.patient_ids, numbers, where, parameters, with_text=True)
+                stored = stored.take(stored.rows["seq"].argsort(kind="stable"))
+            settled = settle(stored, arriving, self._codebook, next_seq, now, restating)
             self._append(connection, settled, numbers)
+            self._changes.add(changes_of(settled, self._codebook, now, reported))
         if len(records) > _BULK:
             self._database.give_way()
         return settled
+
+    def prepare(self, records: Records) -> None:
+        """What `write` must commit first. Call it before any transaction that a write is to be a part of."""
+        self._refuse_mixing(records.patient_ids)
+        self._register(records.terms)
+
+    def current(self, patient_id: str, prefix: str) -> list[Record]:
+        """The newest version, which may be a retraction, of each record whose id begins with `prefix`."""
+        names = ", ".join(f'"{name}"' for name in Record._fields[1:])
+        whose = "SELECT coalesce(survivor, patient_id) FROM patients WHERE patient_id = ?"
+        found = self._database.query(
+            f"SELECT {names} FROM records WHERE patient = (SELECT number FROM patients WHERE patient_id = ({whose}))"
+            " AND replaced_at IS NULL AND substr(id, 1, ?) = ? ORDER BY record",
+            *(patient_id, len(prefix), prefix),
+        )
+        terms = (self.codebook() if any(row[0] >= len(self._codebook) for row in found) else self._codebook).terms
+        records = (Record(patient_id, terms[row[0]], *row[1:]) for row in found)
+        return [
+            one._replace(
+                end=FOREVER if one.end is None else one.end,
+                comparator=one.comparator or 0,
+                retracted=one.retracted or 0,
+            )
+            for one in records
+        ]
+
+    def versions(self, patient_id: str) -> Records:
+        """Every row under an id, in order of arrival, also if the patient has been merged. It locks them."""
+        with self._database.connect() as connection:
+            numbers = np.array([self._locked(connection, [patient_id])[patient_id][0]], "i4")
+            records = self._read(connection, [patient_id], numbers, "seq >= ?", [0], with_text=True)
+        return records.take(records.rows["seq"].argsort())
 
     def read(
         self, patient_ids: Sequence[str], terms: TermFilter | None = None, with_text: bool = False, until: int = FOREVER
@@ -68,7 +106,7 @@ class RecordStore:
             condition, values = self._among(terms(self._codebook))
             where, parameters = where + condition, parameters + values
         with self._database.connect() as connection:
-            found = self._numbers(connection, patient_ids)
+            found = self._surviving_numbers(connection, patient_ids)
             numbers = np.array([found.get(name, -1) for name in patient_ids], "i4")
             records = self._read(connection, patient_ids, numbers, where, parameters, with_text)
         timelines = Timelines.of(records, self._codebook, with_text)
@@ -84,13 +122,14 @@ class RecordStore:
 
     def patient_ids(self) -> list[str]:
         with self._database.connect() as connection:
-            return sorted(connection.scalars(sa.select(schema.patients.c.patient_id)))
+            return sorted(connection.scalars(sa.select(schema.patients.c.patient_id).filter_by(survivor=None)))
 
     def last_times(self, terms: TermFilter, since: int, until: int) -> dict[str, int]:
         """Each patient with a record of `terms` in the period, and the time of their last."""
         condition, values = self._among(terms(self.codebook()))
         last = "SELECT patient, max(time) AS last FROM records WHERE time BETWEEN ? AND ? AND retracted IS NULL"
         sql = f"SELECT patient_id, last FROM ({last}{condition} GROUP BY 1) AS t JOIN patients ON number = patient"
+        sql += " WHERE survivor IS NULL"
         with self._database.connect() as connection:
             return dict(self._sql.query(connection, sql, since, until, *values))
 
@@ -156,17 +195,32 @@ class RecordStore:
                 connection.execute(schema.terms.insert(), rows)
         self.codebook()
 
-    def _numbers(self, connection: sa.Connection, patient_ids: Sequence[str], suffix: str = "") -> dict[str, int]:
-        sql = f"SELECT patient_id, number FROM patients WHERE patient_id {self._sql.in_list} {suffix}"
-        return dict(self._sql.query(connection, sql, self._sql.as_list(patient_ids)))
+    def _surviving_numbers(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, int]:
+        sql = f"SELECT patient_id, number, survivor FROM patients WHERE patient_id {self._sql.in_list}"
+        found = self._sql.query(connection, sql, self._sql.as_list(patient_ids))
+        survivors = [survivor for *_, survivor in found if survivor]
+        theirs = self._surviving_numbers(connection, survivors) if survivors else {}
+        return {name: theirs.get(survivor, number) for name, number, survivor in found}
 
-    def _lock_patients(self, connection: sa.Connection, patient_ids: Sequence[str]) -> Array:
-        """Writers insert, and then lock, in one order, so that they cannot deadlock."""
-        if missing := sorted(set(patient_ids).difference(self._numbers(connection, patient_ids))):
-            sql = f"INSERT INTO patients (patient_id) {self._sql.select_list} ON CONFLICT DO NOTHING"
-            self._sql.query(connection, sql, self._sql.as_list(missing))
-        numbers = self._numbers(connection, patient_ids, f"ORDER BY number {self._sql.for_update}")
-        return np.array([numbers[name] for name in patient_ids], "i4")
+    def _locked(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, tuple[int, str | None]]:
+        """Each patient's number and survivor. Writers insert, and then lock, in one order: they cannot deadlock."""
+        sql = f"SELECT patient_id, number, survivor FROM patients WHERE patient_id {self._sql.in_list}"
+        locking, listed = f"{sql} ORDER BY number {self._sql.for_update}", self._sql.as_list(patient_ids)
+        alone = len(patient_ids) == 1
+        found = self._sql.query(connection, locking if alone else sql, listed)
+        if missing := sorted(set(patient_ids).difference(row[0] for row in found)):
+            insertion = f"INSERT INTO patients (patient_id) {self._sql.select_list} ON CONFLICT DO NOTHING"
+            self._sql.query(connection, insertion, self._sql.as_list(missing))
+        if missing or not alone:
+            found = self._sql.query(connection, locking, listed)
+        return {name: (number, survivor) for name, number, survivor in found}
+
+    def _lock_patients(self, connection: sa.Connection, records: Records) -> tuple[Records, Array]:
+        """What is sent about a merged patient is their survivor's."""
+        found = self._locked(connection, records.patient_ids)
+        if moved := {name: survivor for name, (_, survivor) in found.items() if survivor}:
+            return self._lock_patients(connection, records.renamed(moved))
+        return records, np.array([found[name][0] for name in records.patient_ids], "i4")
 
     def _next_seq(self, connection: sa.Connection, numbers: Array) -> Array:
         last = "SELECT seq FROM records WHERE patient = number ORDER BY seq DESC LIMIT 1"
@@ -184,6 +238,8 @@ class RecordStore:
         return f" AND (term {self._sql.in_list} OR term >= ?)", [listed, len(wanted)]
 
     def _related_to(self, arriving: Records) -> tuple[str, list[Any]]:
+        if "id" in arriving.texts and len(arriving) <= _BULK and None not in (ids := set(arriving.texts["id"])):
+            return f"id {self._sql.in_list}", [self._sql.as_list(list(ids))]
         times, tables = arriving.rows["time"], self._codebook.hashes[:, 0]
         period = [int(times.min()), int(times.max())] if len(times) else [1, 0]
         condition, values = self._among(np.isin(tables, tables[np.flatnonzero(np.bincount(arriving.rows["term"]))]))
@@ -208,7 +264,8 @@ class RecordStore:
         rows["patient"] = order[numbers.searchsorted(rows["patient"], sorter=order)]
         if len(rows) and rows["term"].max() >= len(self._codebook):
             self._refresh(connection)
-        return Records(patient_ids, self._codebook.terms, rows, texts)
+        records = Records(patient_ids, self._codebook.terms, rows, texts)
+        return _shared_out(records, numbers, order) if len(numbers) > 1 else records
 
     def _texts(self, connection: sa.Connection, rows: Array, where: str, parameters: Sequence[Any]) -> dict[str, Array]:
         names = ", ".join(TEXT_FIELDS)
@@ -235,3 +292,13 @@ class RecordStore:
                 statement,
                 [{"whose": int(numbers[patient]), "which": seq, "when": when} for patient, seq, when in changes],
             )
+
+
+def _shared_out(records: Records, numbers: Array, order: Array) -> Records:
+    """Where ids of one merged patient were read together, the first got the rows, and the others need them too."""
+    first = order[numbers.searchsorted(numbers, sorter=order)]
+    parts = [records]
+    for place in np.flatnonzero((first != np.arange(len(numbers))) & (numbers >= 0)):
+        parts.append(records.take(np.flatnonzero(records.rows["patient"] == first[place])))
+        parts[-1].rows["patient"] = place
+    return Records.stacked(parts) if len(parts) > 1 else records

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -14,9 +15,15 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
+
+
+def _partial(where: str, name: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
 
 flags = Table("flags", metadata, Column("name", Text, primary_key=True))
 
@@ -25,6 +32,7 @@ patients = Table(
     metadata,
     Column("number", Integer, primary_key=True),
     Column("patient_id", Text, nullable=False, unique=True),
+    Column("survivor", Text),  # of a merged patient: the id at the end of the chain
 )
 
 terms = Table(
@@ -63,6 +71,8 @@ records = Table(
     Column("comment", Text),
     Column("ward", Text),
     Column("dose", Text),
+    Column("status", Text),
+    Column("range_text", Text),
     sqlite_with_rowid=False,
 )
 
@@ -156,4 +166,189 @@ patterns = Table(
     Column("body", Text, nullable=False),
     Column("keys", Text, nullable=False),  # how the miner knows it
     Column("holders", LargeBinary, nullable=False),  # a compressed bit for each of the search's patients
+)
+
+merges = Table(
+    "merges",
+    metadata,
+    Column("retired", Text, primary_key=True),
+    Column("survivor", Text, nullable=False),
+    Column("first_seq", Integer, nullable=False),  # the survivor's rows that the merge added
+    Column("stop_seq", Integer, nullable=False),
+    Column("merged_at", BigInteger, nullable=False),
+)
+
+identifiers = Table(
+    "identifiers",
+    metadata,
+    Column("kind", Text, primary_key=True),  # a FHIR resource type, or `hl7`
+    Column("value", Text, primary_key=True),
+    Column("system", Text, primary_key=True),
+    Column("target", Text, primary_key=True),  # a resource's id, or a patient's
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("sender", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("control_id", Text, nullable=False),
+    Column("received_at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("note", Text),
+    Column("patient_ids", Text, nullable=False),  # a JSON list
+    Column("raw", LargeBinary, nullable=False),
+    _partial("state <> 'stored'", "messages_unstored", "state", "id"),
+)
+
+sent_codes = Table(
+    "sent_codes",
+    metadata,
+    Column("sender", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("code", Text, primary_key=True),
+    Column("unit", Text, primary_key=True),
+    Column("stored_code", Text, primary_key=True),
+    Column("stored_unit", Text, primary_key=True),
+    Column("system", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("first_seen", BigInteger, nullable=False),
+)
+
+feeds = Table("feeds", metadata, Column("name", Text, primary_key=True), Column("heard_at", BigInteger, nullable=False))
+
+resources = Table(
+    "resources",
+    metadata,
+    Column("type", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("updated_at", BigInteger, nullable=False),
+    Column("patient_id", Text),
+    Column("body", Text, nullable=False),
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("patient_id", Text, nullable=False),
+    Column("arrived_at", BigInteger, nullable=False),
+    Column("due_at", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("changes_by_due", "due_at"),
+)
+
+worklist = Table(
+    "worklist",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("patient_id", Text, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    Column("ward", Text),
+    Column("level", Text, nullable=False),
+    Column("rank", Double, nullable=False),
+    Column("ranked_by", Text, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("reviewed", Integer, nullable=False),  # the revision that was last reviewed, or 0
+    Column("listed_at", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("worklist_by_patient", "patient_id", "time"),
+    _partial("reviewed < revision", "worklist_open", "rank", "time", "id"),
+    _partial("reviewed < revision", "worklist_open_by_ward", "ward", "rank", "time", "id"),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("entry", Text, primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("note", Text),
+)
+
+watches = Table(
+    "watches",
+    metadata,
+    Column("patient_id", Text, primary_key=True),
+    Column("watch", Text, primary_key=True),  # NAME@VERSION/MODE
+    Column("scored_at", BigInteger, nullable=False),
+    Column("due_at", BigInteger),
+    Column("above_since", BigInteger),
+    Column("alert", Text),
+    Index("watches_by_due", "due_at"),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("model", Text, primary_key=True),  # NAME@VERSION
+    Column("as_of", BigInteger, primary_key=True),
+    Column("patient_id", Text, primary_key=True),
+    Column("risk", Double),
+    Column("alert", Text),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("patient_id", Text, nullable=False),
+    Column("ward", Text),
+    Column("model", Text),  # NAME@VERSION, or none for a critical result
+    Column("silent", Boolean, nullable=False),
+    Column("cause", Text, nullable=False),  # a rule's finding, or the last `seq` that a model saw
+    Column("as_of", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("alerts_by_patient", "patient_id"),
+    Index("alerts_by_state", "state", "id"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("webhook", Text, primary_key=True),
+    Column("alert", Text, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("due_at", BigInteger, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("error", Text),
+    Column("body", Text, nullable=False),
+    Index("outbox_by_alert", "alert"),
+)
+
+advice = Table(
+    "advice",
+    metadata,
+    Column("card", Text, primary_key=True),
+    Column("service", Text, nullable=False),
+    Column("patient_id", Text, nullable=False),
+    Column("about", Text, nullable=False),  # the id of a prediction, an alert or a worklist entry
+    Column("made_at", BigInteger, nullable=False),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("card", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("reason", Text),
+    Column("comment", Text),
+    Column("sent_by", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("issuer", Text, primary_key=True),
+    Column("jti", Text, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
 )

@@ -24,7 +24,10 @@ class TrainingStore:
                 self._database.dialect.append(connection, training_patients.name, ("training", "patient_id"), rows)
 
     def patients(self, training: str) -> frozenset[str] | None:
-        """None for a model that was trained on another database."""
+        """Under every id that merges have given them. None for a model that was trained on another database."""
         with self._database.connect() as connection:
             query = sa.select(training_patients.c.patient_id).filter_by(training=training)
-            return frozenset(connection.scalars(query)) or None
+            learned = frozenset(connection.scalars(query))
+        merged = self._database.query("SELECT patient_id, survivor FROM patients WHERE survivor IS NOT NULL")
+        learned |= {survivor for retired, survivor in merged if retired in learned}
+        return learned | {retired for retired, survivor in merged if survivor in learned} or None

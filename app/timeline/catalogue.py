@@ -107,6 +107,9 @@ class Catalogue(Options):
     def code(self, name: str) -> str:
         return self._forms[folded(name)][0] if folded(name) in self._forms else name
 
+    def knows(self, name: str) -> bool:
+        return folded(name) in self._forms
+
     def route(self, name: str) -> str:
         return self._routes.get(folded(name), folded(name))
 

@@ -46,9 +46,13 @@ def chart(timelines: Timelines, patient: int, as_of: int) -> dict[str, Any]:
     }
     records = records[timelines.rows["time"][records].argsort(kind="stable")]
     tables: dict[str, list[dict[str, Any]]] = {LABS: [], INTERVALS: []}
-    for row, entry in zip(records, evidence(timelines, records, as_of), strict=True):
-        tables[entry.pop("table")].append({"patient_id": person["patient_id"], **entry, **_details(timelines, row)})
+    for entry in in_full(timelines, records, as_of):
+        tables[entry.pop("table")].append({"patient_id": person["patient_id"], **entry})
     return {"as_of": iso(as_of), "patient": person, **tables}
+
+
+def in_full(timelines: Timelines, rows: Array, as_of: int) -> list[dict[str, Any]]:
+    return [entry | _details(timelines, row) for row, entry in zip(rows, evidence(timelines, rows, as_of), strict=True)]
 
 
 def _details(timelines: Timelines, index: int) -> dict[str, Any]:
@@ -62,12 +66,19 @@ def _details(timelines: Timelines, index: int) -> dict[str, Any]:
     def number(value: float) -> float | None:
         return None if isnan(value) else float(value)
 
-    shared = {"id": text("id"), "known_at": iso(row["known_at"]), "record": int(row["record"])}
+    shared = {
+        "status": text("status"),
+        "id": text("id"),
+        "known_at": iso(row["known_at"]),
+        "record": int(row["record"]),
+    }
     if term.table == INTERVALS:
-        return {"route": term.route or None, "dose": text("dose"), **shared}
+        return {"route": term.route or None, "dose": text("dose"), "ward": text("ward"), **shared}
     usable = bool(timelines.usable[index])
     reported = timelines.reported.rows[index]
     as_sent = {"code": term.code, "value": text("text") or number(reported["value"]), "unit": term.unit or None}
+    if spelled := text("range_text"):
+        as_sent["range"] = spelled
     details = {
         "comparator": COMPARATORS[row["comparator"]] or None,
         "low": number(row["low"]),

@@ -1,6 +1,6 @@
 """Records as they were reported: one row a version, for results, intervals and facts about a patient."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ PATIENTS, LABS, INTERVALS = "patients", "labs", "intervals"
 ENCOUNTER = "encounter"
 COMPARATORS = ("", "<", "<=", ">", ">=")
 SEXES = ("female", "male", "other")
-TEXT_FIELDS = ("id", "text", "flag", "comment", "ward", "dose")
+TEXT_FIELDS = ("id", "text", "flag", "comment", "ward", "dose", "status", "range_text")
+PRELIMINARY, CORRECTED = "preliminary", "corrected"  # a result with no status is final
 
 ROW = np.dtype(
     [
@@ -46,7 +47,7 @@ def take_rows(rows: Array, index: Array) -> Array:
 
 
 def join_rows(parts: Sequence[Array]) -> Array:
-    return np.concatenate([part.view(_OPAQUE) for part in (blank_rows(0), *parts)]).view(ROW)
+    return np.concatenate([part.view(_OPAQUE) for part in parts or [blank_rows(0)]]).view(ROW)
 
 
 class Term(NamedTuple):
@@ -60,6 +61,29 @@ class Term(NamedTuple):
     route: str = ""
 
 
+class Record(NamedTuple):
+    """One version on its own, as messages are read. The fields after `retracted` are the `TEXT_FIELDS`."""
+
+    patient_id: str
+    term: Term
+    time: int
+    end: int = FOREVER
+    known_at: int = UNSET
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    comparator: int = 0
+    retracted: int = 0
+    id: str = ""
+    text: str | None = None
+    flag: str | None = None
+    comment: str | None = None
+    ward: str | None = None
+    dose: str | None = None
+    status: str | None = None
+    range_text: str | None = None
+
+
 @dataclass(frozen=True)
 class Records:
     """`rows` index into `patient_ids` and `terms`. `texts` has only the columns that are in use."""
@@ -68,6 +92,22 @@ class Records:
     terms: Sequence[Term]
     rows: Array
     texts: dict[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "Records":
+        patients: dict[str, int] = {}
+        terms: dict[Term, int] = {}
+        rows = [
+            (
+                *(patients.setdefault(one.patient_id, len(patients)), 0, 0, terms.setdefault(one.term, len(terms))),
+                *(one.time, one.end, one.known_at, FOREVER, one.value, one.low, one.high),
+                *(one.comparator, one.retracted),
+            )
+            for one in records
+        ]
+        columns = zip(TEXT_FIELDS, list(zip(*records, strict=True))[-len(TEXT_FIELDS) :], strict=False)
+        texts = {name: np.array(cells, object) for name, cells in columns if any(cells)}
+        return cls(list(patients), list(terms), np.array(rows, ROW), texts)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,6 +118,10 @@ class Records:
 
     def text(self, name: str) -> Array:
         return self.texts[name] if name in self.texts else np.full(len(self), None)
+
+    def renamed(self, names: Mapping[str, str]) -> "Records":
+        """With some patients under other ids. Two may become one."""
+        return replace(self, patient_ids=[names.get(name, name) for name in self.patient_ids]).renumbered({}, {})
 
     def renumbered(self, patients: dict[str, int], terms: dict[Term, int]) -> "Records":
         """The same records, indexing into the given numberings, which gain what they lack."""

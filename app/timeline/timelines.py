@@ -1,7 +1,7 @@
 """Every version of some patients' records, in the catalogue's units, and the as-of rule over them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,6 +66,19 @@ class Timelines:
         rows["patient"] = patients.searchsorted(rows["patient"])
         ids = [self.patient_ids[patient] for patient in patients]
         return Timelines(ids, self.codebook, rows, offsets_of(rows["patient"], len(ids)), self.usable[index])
+
+    def as_corrected(self, known_when_taken: bool) -> "Timelines":
+        """Each record's current version in place of all its versions, known from its first or from its own time."""
+        rows = join_rows([self.rows])
+        if known_when_taken:
+            rows["known_at"] = DAWN
+        else:
+            _, record = np.unique(rows["patient"].astype("i8") << 32 | rows["record"], return_inverse=True)
+            first = np.full(len(rows), FOREVER)
+            np.minimum.at(first, record, rows["known_at"])
+            rows["known_at"] = first[record]
+        rows["known_at"][rows["replaced_at"] != FOREVER] = FOREVER
+        return replace(self, rows=rows)
 
     def visible(
         self, terms: Array, patient: Array, as_of: Array, lookback: int | None = None, among: Array | None = None

@@ -9,7 +9,7 @@ from app.errors import TooLarge
 from app.kernels import Array, kernel
 from app.timeline.clock import FOREVER, UNSET
 from app.timeline.codebook import Codebook
-from app.timeline.records import Records, join_rows, take_rows
+from app.timeline.records import CORRECTED, PRELIMINARY, Records, join_rows, take_rows
 
 MAX_VERSIONS = 1000
 # Hashes of a row, 0 for what it lacks. _BODY is all its other content but the end. _DOSE_OF is a row.
@@ -33,9 +33,16 @@ class Settlement:
     replaced: Array  # stored rows whose `replaced_at` has moved
 
 
-def settle(stored: Records, arriving: Records, codebook: Codebook, next_seq: Array, now: int) -> Settlement:
-    """`stored` holds, in order of `seq`, every version that shares an id or a time with an arriving row."""
+def settle(
+    stored: Records, arriving: Records, codebook: Codebook, next_seq: Array, now: int, restating: bool = False
+) -> Settlement:
+    """`stored` holds, in order of `seq`, every version that shares an id or a time with an arriving row.
+
+    When `restating`, a version that another displaced at the same `known_at` can be brought back.
+    """
     both = Records.stacked([stored, arriving])
+    if len(stored) and "id" in both.texts and ("status" in both.texts or stored.rows["retracted"].any()):
+        _order_by_status(both, len(stored), codebook)
     converted = join_rows([both.rows])
     usable = codebook.convert(converted)
     prints, texts = np.zeros((len(both), 5), "i8"), np.zeros(len(both), "i8")
@@ -44,6 +51,8 @@ def settle(stored: Records, arriving: Records, codebook: Codebook, next_seq: Arr
         if name in ("id", "dose"):
             prints[:, _ID if name == "id" else _DOSE] = np.where(hashes == hash(None), 0, hashes | 1)
         else:
+            if name == "ward":  # a stay may close on another ward than it opened on
+                hashes[codebook.is_interval[both.rows["term"]] & ~both.text("id").astype(bool)] = 0
             texts = texts * 1_000_003 + hashes
     numbers = np.stack([converted[name] + 0.0 for name in ("value", "low", "high")], axis=1)
     numbers[np.isnan(numbers)] = np.inf  # NaN has many bit patterns
@@ -51,7 +60,7 @@ def settle(stored: Records, arriving: Records, codebook: Codebook, next_seq: Arr
 
     rows, old = both.rows, len(stored)
     rows["seq"][old:] = -1
-    verdicts = _judge(rows, old, family.argsort(kind="stable"), family, prints, now)
+    verdicts = _judge(rows, old, family.argsort(kind="stable"), family, prints, now, restating)
     if verdicts is None:
         raise TooLarge(f"A record may have at most {MAX_VERSIONS:,} versions. Is `id` unique to one result?")
     if "dose" in both.texts:
@@ -60,6 +69,28 @@ def settle(stored: Records, arriving: Records, codebook: Codebook, next_seq: Arr
     _number(rows, accepted, next_seq.astype("i8"))
     moved = np.flatnonzero(rows["replaced_at"][:old] != stored.rows["replaced_at"])
     return Settlement(verdicts, usable[old:], both.take(accepted), take_rows(rows, moved))
+
+
+def _order_by_status(both: Records, old: int, codebook: Codebook) -> None:
+    """Move the `known_at` of results that overtook each other, where their status says which is the later."""
+    rows, ids, status = both.rows, both.texts["id"], both.text("status")
+    versions: dict[tuple[int, str], list[int]] = {}
+    for index in np.flatnonzero(codebook.is_lab[rows["term"]] & ids.astype(bool)).tolist():
+        row = rows[index]
+        if index < old:
+            versions.setdefault((row["patient"], ids[index]), []).append(index)
+        elif (kept := versions.get((row["patient"], ids[index]))) and row["known_at"] != UNSET:
+            newest = max(kept, key=lambda other: (rows["known_at"][other], other))
+            known_at, tied = rows["known_at"][newest], rows["known_at"][newest] == row["known_at"]
+            if row["retracted"] or rows["retracted"][newest]:
+                row["known_at"] -= tied and not row["retracted"] and rows["retracted"][kept].all()
+            elif status[newest] == PRELIMINARY != status[index]:
+                row["known_at"] = max(row["known_at"], known_at)
+            elif status[index] == PRELIMINARY != status[newest]:
+                final = min(rows["known_at"][other] for other in kept if status[other] != PRELIMINARY)
+                row["known_at"] = min(row["known_at"], final - 1)
+            else:
+                row["known_at"] -= tied and status[newest] == CORRECTED != status[index]
 
 
 @kernel
@@ -86,7 +117,9 @@ def _fingerprint(rows: Array, numbers: Array, texts: Array, terms: Array, prints
 
 
 @kernel
-def _judge(rows: Array, old: int, order: Array, family: Array, prints: Array, now: int) -> Array | None:
+def _judge(
+    rows: Array, old: int, order: Array, family: Array, prints: Array, now: int, restating: bool
+) -> Array | None:
     """Fill in `record`, `known_at` and `replaced_at`. A new record is numbered `-1 - its first row`."""
     verdicts = np.zeros(len(rows) - old, np.int8)
     room = np.empty(MAX_VERSIONS, np.int64)
@@ -96,7 +129,7 @@ def _judge(rows: Array, old: int, order: Array, family: Array, prints: Array, no
         if position and family[index] != family[order[position - 1]]:
             count = 0
         if index >= old:
-            verdicts[index - old] = _judge_row(rows, index, room[:count], prints, now)
+            verdicts[index - old] = _judge_row(rows, index, room[:count], prints, now, restating)
             if verdicts[index - old] < Verdict.NEW.value:
                 continue
             _chain(rows, index, room[:count])
@@ -110,7 +143,7 @@ def _judge(rows: Array, old: int, order: Array, family: Array, prints: Array, no
 
 
 @kernel
-def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int) -> int:
+def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int, restating: bool) -> int:
     row, named = rows[index], prints[index, _ID] != 0
     relative = (kept[0] if len(kept) else -1) if named else _relative(rows, index, kept, prints)
     if relative < 0:
@@ -129,6 +162,8 @@ def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int) ->
         only_retractions &= version.retracted == 1
         if version.replaced_at == FOREVER:
             newest = other
+        if restating and version.replaced_at == version.known_at == row.known_at:
+            continue
         if _same(prints, other, index) and version.end == row.end and version.retracted == row.retracted:
             twin_known_at = max(twin_known_at, version.known_at)
             twin_is_newest |= version.replaced_at == FOREVER

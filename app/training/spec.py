@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from app.errors import Fault, InvalidInput
 from app.methods import AUTO, METHODS
-from app.registry import NAME_PATTERN
+from app.registry import NAME_PATTERN, Watch
 from app.stored import OneOrMore, Options
 from app.timeline.clock import Delay, Duration
 from app.timeline.selectors import Condition, Event
@@ -17,7 +17,7 @@ Row = dict[str, Cell]
 PANEL = ["sodium", "potassium", "urea", "creatinine", "bicarbonate"]
 
 
-def _code_alone(value: Any) -> Any:
+def code_alone(value: Any) -> Any:
     return {"code": value} if isinstance(value, str) else value
 
 
@@ -30,8 +30,8 @@ class Index(Options):
 class _Cohort(Options):
     patients: list[str | Row] | str | None = Field(None, description="Ids, or rows with `patient_id` and a `split`.")
     where: dict[str, OneOrMore[Cell]] = {}
-    require: OneOrMore[Annotated[Condition, BeforeValidator(_code_alone)]] = []
-    exclude: OneOrMore[Annotated[Condition, BeforeValidator(_code_alone)]] = []
+    require: OneOrMore[Annotated[Condition, BeforeValidator(code_alone)]] = []
+    exclude: OneOrMore[Annotated[Condition, BeforeValidator(code_alone)]] = []
 
 
 class ExamplesCohort(_Cohort):
@@ -55,7 +55,7 @@ class LevelsCohort(_Cohort):
 
 class EventCohort(_Cohort):
     kind: Literal["event"]
-    event: Annotated[Event, BeforeValidator(_code_alone)]
+    event: Annotated[Event, BeforeValidator(code_alone)]
     horizon: Duration
     every: Duration | None = None
     index: Index | None = None
@@ -130,6 +130,8 @@ class Spec(Study):
     alert_rate: Annotated[float, Field(gt=0, lt=1, description="The share of examples to warn of.")] | None = None
     recall: Annotated[float, Field(gt=0, le=1, description="The share of the outcomes to warn of.")] | None = None
     evaluation: Evaluation = Evaluation()
+    watch: Watch = "off"
+    tau: Delay | None = Field(None, description="How long a warning must last before it raises an alert.")
 
     @model_validator(mode="after")
     def _one_aim(self) -> Self:

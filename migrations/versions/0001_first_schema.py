@@ -17,12 +17,17 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, kind) for name in names]
 
 
+def _partial(where: str, name: str, *columns: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
 def upgrade() -> None:
     op.create_table("flags", sa.Column("name", sa.Text, primary_key=True))
     op.create_table(
         "patients",
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("patient_id", sa.Text, nullable=False, unique=True),
+        *_optional(sa.Text, "survivor"),
     )
     wording = ("table", "code", "kind", "unit", "specimen", "route")
     op.create_table(
@@ -38,7 +43,7 @@ def upgrade() -> None:
         *_optional(sa.BigInteger, "end", "replaced_at"),
         *_optional(sa.Double, "value", "low", "high"),
         *_optional(sa.SmallInteger, "comparator", "retracted"),
-        *_optional(sa.Text, "id", "text", "flag", "comment", "ward", "dose"),
+        *_optional(sa.Text, "id", "text", "flag", "comment", "ward", "dose", "status", "range_text"),
         sa.PrimaryKeyConstraint("patient", "seq"),
         sqlite_with_rowid=False,
     )
@@ -103,4 +108,125 @@ def upgrade() -> None:
         *_optional(sa.Double, "odds_ratio", "q_value"),
         *_required(sa.LargeBinary, "holders"),
         sa.PrimaryKeyConstraint("search", "number"),
+    )
+    op.create_table(
+        "merges",
+        *_required(sa.Text, "retired", "survivor"),
+        *_required(sa.Integer, "first_seq", "stop_seq"),
+        *_required(sa.BigInteger, "merged_at"),
+        sa.PrimaryKeyConstraint("retired"),
+    )
+    op.create_table(
+        "identifiers",
+        *_required(sa.Text, "kind", "value", "system", "target"),
+        sa.PrimaryKeyConstraint("kind", "value", "system", "target"),
+    )
+    op.create_table(
+        "messages",
+        *_required(sa.Text, "id", "digest", "sender", "kind", "control_id", "state", "patient_ids"),
+        *_required(sa.BigInteger, "received_at"),
+        *_optional(sa.Text, "note"),
+        *_required(sa.LargeBinary, "raw"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("digest"),
+        _partial("state <> 'stored'", "messages_unstored", "state", "id"),
+    )
+    op.create_table(
+        "sent_codes",
+        *_required(sa.Text, "sender", "kind", "code", "unit", "stored_code", "stored_unit", "system", "name"),
+        *_required(sa.BigInteger, "first_seen"),
+        sa.PrimaryKeyConstraint("sender", "kind", "code", "unit", "stored_code", "stored_unit"),
+    )
+    op.create_table(
+        "feeds", *_required(sa.Text, "name"), *_required(sa.BigInteger, "heard_at"), sa.PrimaryKeyConstraint("name")
+    )
+    op.create_table(
+        "resources",
+        *_required(sa.Text, "type", "id", "body"),
+        *_required(sa.Integer, "version"),
+        *_required(sa.BigInteger, "updated_at"),
+        *_optional(sa.Text, "patient_id"),
+        sa.PrimaryKeyConstraint("type", "id"),
+    )
+    op.create_table(
+        "changes",
+        *_required(sa.Text, "id", "patient_id", "body"),
+        *_required(sa.BigInteger, "arrived_at", "due_at"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.Index("changes_by_due", "due_at"),
+    )
+    op.create_table(
+        "worklist",
+        *_required(sa.Text, "id", "patient_id", "level", "ranked_by", "body"),
+        *_required(sa.BigInteger, "time", "listed_at"),
+        *_optional(sa.Text, "ward"),
+        *_required(sa.Double, "rank"),
+        *_required(sa.Integer, "revision", "reviewed"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.Index("worklist_by_patient", "patient_id", "time"),
+        _partial("reviewed < revision", "worklist_open", "rank", "time", "id"),
+        _partial("reviewed < revision", "worklist_open_by_ward", "ward", "rank", "time", "id"),
+    )
+    op.create_table(
+        "reviews",
+        *_required(sa.Text, "entry", "key", "by"),
+        *_required(sa.Integer, "revision"),
+        *_required(sa.BigInteger, "at"),
+        *_optional(sa.Text, "note"),
+        sa.PrimaryKeyConstraint("entry", "revision"),
+    )
+    op.create_table(
+        "watches",
+        *_required(sa.Text, "patient_id", "watch"),
+        *_required(sa.BigInteger, "scored_at"),
+        *_optional(sa.BigInteger, "due_at", "above_since"),
+        *_optional(sa.Text, "alert"),
+        sa.PrimaryKeyConstraint("patient_id", "watch"),
+        sa.Index("watches_by_due", "due_at"),
+    )
+    op.create_table(
+        "scores",
+        *_required(sa.Text, "model", "patient_id"),
+        *_required(sa.BigInteger, "as_of"),
+        *_optional(sa.Double, "risk"),
+        *_optional(sa.Text, "alert"),
+        sa.PrimaryKeyConstraint("model", "as_of", "patient_id"),
+    )
+    op.create_table(
+        "alerts",
+        *_required(sa.Text, "id", "patient_id", "cause", "state", "body"),
+        *_optional(sa.Text, "ward", "model"),
+        *_required(sa.Boolean, "silent"),
+        *_required(sa.BigInteger, "as_of"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.Index("alerts_by_patient", "patient_id"),
+        sa.Index("alerts_by_state", "state", "id"),
+    )
+    op.create_table(
+        "outbox",
+        *_required(sa.Text, "id", "webhook", "alert", "body"),
+        *_required(sa.BigInteger, "created_at", "due_at"),
+        *_required(sa.Integer, "attempts"),
+        *_optional(sa.Text, "error"),
+        sa.PrimaryKeyConstraint("id", "webhook"),
+        sa.Index("outbox_by_alert", "alert"),
+    )
+    op.create_table(
+        "advice",
+        *_required(sa.Text, "card", "service", "patient_id", "about"),
+        *_required(sa.BigInteger, "made_at"),
+        sa.PrimaryKeyConstraint("card"),
+    )
+    op.create_table(
+        "feedback",
+        *_required(sa.Text, "id", "card", "outcome", "sent_by"),
+        *_required(sa.BigInteger, "at"),
+        *_optional(sa.Text, "reason", "comment"),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "tokens",
+        *_required(sa.Text, "issuer", "jti"),
+        *_required(sa.BigInteger, "expires_at"),
+        sa.PrimaryKeyConstraint("issuer", "jti"),
     )

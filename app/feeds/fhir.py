@@ -1,0 +1,228 @@
+"""Receiving FHIR resources. Each is kept as it was sent, and its records follow its newest version."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from datetime import UTC
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+import orjson
+
+from app.feeds.storing import commit, new_draft
+from app.intake import cells
+from app.intake.draft import Draft, Refusal
+from app.intake.fhir import models
+from app.intake.fhir.reading import ENDED, Reader, parsed
+from app.intake.fhir.references import ID, Shelf
+from app.intake.fhir.times import birthday, span
+from app.interfaces import FHIR
+from app.site import Site
+from app.store.identifiers import Identifier
+from app.store.ids import new_id
+from app.store.messages import Message, MessageState
+from app.store.resources import Kept
+from app.timeline import clock
+from app.timeline.clock import FOREVER, UNSET
+from app.timeline.records import INTERVALS, LABS, Record
+
+_SETTLED = ("final", "amended", "corrected")
+Content = dict[str, Any]
+
+
+class Done(NamedTuple):
+    kept: Kept
+    effect: Literal["created", "updated", "unchanged"]
+
+
+def type_of(content: Any) -> str:
+    if not isinstance(content, dict) or not re.fullmatch(r"[A-Z][A-Za-z]{1,60}", str(content.get("resourceType", 0))):
+        raise Refusal("structure", "resourceType", "is missing, so this is no FHIR resource")
+    return content["resourceType"]
+
+
+def valid_id(id: Any) -> str | None:
+    return id if isinstance(id, str) and re.fullmatch(ID, id) else None
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def unstored(content: Any, state: MessageState, error: Exception) -> Message:
+    """For the list of failed messages, from which it can be replayed."""
+    kind, id = (str(content.get(name, ""))[:64] if isinstance(content, dict) else "" for name in ("resourceType", "id"))
+    head = new_id(), _digest(content), FHIR, valid_id(kind) or "", valid_id(id) or "", clock.now()
+    return Message(*head, state, str(error), "[]", orjson.dumps(content))
+
+
+class Intake:
+    """Resources are staged, and stored together by `commit`. One that is refused stages nothing."""
+
+    def __init__(self, site: Site, reported: bool, own_base: str = "", fresh: bool = True) -> None:
+        self._site, self._settings, self._fresh = site, site.interfaces.current().fhir, fresh
+        self._reported = reported and not self._settings.history
+        self.shelf = Shelf(site.store, self._settings, own_base)
+        self.newer_than = FOREVER  # a stored resource that is, stays as it is
+        self._drafts: list[Draft] = []
+        self._lost_names: list[Identifier] = []
+
+    def commit(self, also: Callable[[], None] = lambda: None) -> None:
+        def keep() -> None:
+            store = self._site.store
+            store.identifiers.remove(self._lost_names)
+            store.resources.keep(list(self.shelf.staged.values()))
+            also()
+
+        commit(self._site, self._drafts, keep, self._reported)
+        self.shelf.remember_staged()
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._drafts, self._lost_names, self.shelf.staged, self.shelf.staged_names = [], [], {}, {}
+
+    def create(self, content: Content) -> Done:
+        """The sender's own id is kept where it is free or names this very resource. Sent twice, it is stored once."""
+        type = type_of(content)
+        self.shelf.resolve_urls(content)
+        if not (id := valid_id(content.get("id"))):
+            return self.put(content, self._patient_name(content) if type == "Patient" else _digest(content))
+        earlier = self.shelf.get(type, id)
+        if earlier and earlier.body and type not in models.REFERRED_TO:
+            stored = orjson.loads(earlier.body)
+            if any(name in content and content[name] != stored.get(name) for name in ("subject", "code")) or (
+                content.get("status") == stored.get("status") == "final"
+                and content.get("effectiveDateTime") != stored.get("effectiveDateTime")
+            ):
+                id = _digest(content)
+        return self.put(content, id)
+
+    def put(self, content: Content, id: str) -> Done:
+        type = type_of(content)
+        self.shelf.resolve_urls(content)
+        resource, earlier = parsed(models.MODELS[type], content, type), self.shelf.get(type, id)
+        try:
+            body = orjson.dumps(content | {"id": id}, option=orjson.OPT_SORT_KEYS).decode()
+        except orjson.JSONEncodeError:
+            raise Refusal("too-costly", type, "is nested too deeply") from None
+        if earlier and self._fresh and (earlier.body == body or self._is_stale(content, earlier)):
+            return Done(earlier, "unchanged")
+        draft, patient_id = new_draft(self._site, FHIR, self._settings, fresh=self._fresh), None
+        if isinstance(resource, models.Patient):
+            patient_id = self._patient(draft, resource, id, earlier)
+        elif isinstance(resource, models.About):
+            patient_id = self.shelf.patient_id(resource.subject, f"{type}.subject")
+            reader = Reader(
+                draft, resource, patient_id, f"{type}/{id}", self.shelf.content, self._settings.code_systems
+            )
+            self._reconcile(draft, reader.records(), patient_id, earlier, _stamp(content))
+        names = {Identifier(type, one.value[:200], one.system[:200], id) for one in resource.identifier if one.value}
+        if earlier and not self._fresh:
+            return Done(self._stage(draft, earlier._replace(patient_id=patient_id), earlier, names), "unchanged")
+        kept = Kept(type, id, earlier.version + 1 if earlier else 1, draft.now, patient_id, body)
+        return Done(self._stage(draft, kept, earlier, names), "updated" if earlier and earlier.body else "created")
+
+    def delete(self, type: str, id: str) -> None:
+        if type == "Patient":
+            raise Refusal("not-supported", "", "A Patient cannot be deleted. Link a duplicate with `replaced-by`.")
+        if (earlier := self.shelf.get(type, id)) and earlier.body and earlier.updated_at <= self.newer_than:
+            draft = new_draft(self._site, FHIR, self._settings)
+            self._reconcile(draft, [], None, earlier, None)
+            self._stage(
+                draft, earlier._replace(version=earlier.version + 1, updated_at=draft.now, body=""), earlier, set()
+            )
+
+    def _stage(self, draft: Draft, kept: Kept, earlier: Kept | None, names: set[Identifier]) -> Kept:
+        if earlier and earlier.body:
+            before = parsed(models.Resource, orjson.loads(earlier.body), kept.type).identifier
+            self._lost_names += {Identifier(kept.type, one.value, one.system, kept.id) for one in before} - names
+        draft.identifiers += names
+        for name in names:
+            self.shelf.staged_names.setdefault(name[:2], []).append(name)
+        self._drafts.append(draft)
+        self.shelf.staged[kept.type, kept.id] = kept
+        return kept
+
+    def _is_stale(self, content: Content, earlier: Kept) -> bool:
+        stored = orjson.loads(earlier.body or "{}")
+        for read in (_stamp, lambda one: _moment(one.get("issued"))):
+            if (theirs := read(content)) and (ours := read(stored)) and theirs != ours:
+                return theirs < ours and content.get("status") != "entered-in-error"
+        late = content.get("status") in ("registered", "preliminary") and stored.get("status") in _SETTLED
+        return late or earlier.updated_at > self.newer_than
+
+    def _reconcile(
+        self, draft: Draft, records: list[Record], patient_id: str | None, earlier: Kept | None, stamp: int | None
+    ) -> None:
+        """What the resource no longer says is retracted, also where it was about another patient."""
+        held: dict[str, Record] = {}
+        if earlier and earlier.patient_id:
+            id, table = f"{earlier.type}/{earlier.id}", LABS if earlier.type == "Observation" else INTERVALS
+            held = {
+                name: one
+                for name, one in draft.held(earlier.patient_id, table, id).items()
+                if name.partition("|")[0] == id
+            }
+        moved = earlier and patient_id and held and not self._one_patient(patient_id, earlier.patient_id or "")
+        for record in records:
+            before = None if moved else held.pop(record.id, None)
+            if record.end == ENDED:
+                closed = max(min(before.end, stamp or draft.now), record.time) if before else record.time
+                record = record._replace(end=closed)
+            if before:
+                record = record._replace(patient_id=before.patient_id)
+            elif moved:
+                record = record._replace(known_at=max(record.known_at, draft.now))
+            stated = before and UNSET != record.known_at > before.known_at
+            draft.put(record, before, record.known_at if stated else draft.now)
+        for gone in held.values():
+            draft.retract(gone, draft.now)
+
+    def _one_patient(self, first: str, second: str) -> bool:
+        merged = {} if first == second else self._site.store.merges.survivors([first, second])
+        return merged.get(first, first) == merged.get(second, second)
+
+    def _patient(self, draft: Draft, patient: models.Patient, id: str, earlier: Kept | None) -> str:
+        patient_id = record_number(patient, self._settings.identifier_system) or cells.field(
+            "Patient.id", cells.name, id
+        )
+        if earlier and earlier.patient_id and earlier.patient_id != patient_id:
+            draft.merges.append((earlier.patient_id, patient_id))
+        for link in patient.link if self._fresh else ():
+            if link.type in ("replaced-by", "replaces"):
+                other = self.shelf.patient_id(link.other, "Patient.link.other")
+                draft.merges.append((patient_id, other) if link.type == "replaced-by" else (other, patient_id))
+        born = birthday(patient.birthDate, "Patient.birthDate") if patient.birthDate else None
+        died = FOREVER if patient.deceasedBoolean is False else None
+        if patient.deceasedDateTime:
+            died = span(patient.deceasedDateTime, "Patient.deceasedDateTime", draft.zone)[1]
+        if not any(link.type == "replaced-by" for link in patient.link):
+            draft.person(patient_id, None if patient.gender == "unknown" else patient.gender, born, died, decisive=True)
+        return patient_id
+
+    def _patient_name(self, content: Content) -> str:
+        """For a Patient that comes with no id: their record number, so that they meet their other records."""
+        named = [one for one in parsed(models.Patient, content, "Patient").identifier if one.value]
+        numbers = [one for one in named if one.type.has("MR")]
+        if len(numbers) == 1 and (id := valid_id(numbers[0].value)):
+            query = f"identifier={quote(numbers[0].system)}|{id}"
+            if not self.shelf.get("Patient", id) or id in self.shelf.search("Patient", query):
+                return id
+        return _digest(sorted([one.system, one.value] for one in named)) if named else new_id()
+
+
+def record_number(patient: models.Patient, system: str | None) -> str | None:
+    if not system:
+        return None
+    numbers = {one.value for one in patient.identifier if one.system == system and one.value and one.use != "old"}
+    if len(numbers) != 1:
+        raise Refusal("required", "Patient.identifier", "needs exactly one current value of `fhir.identifier_system`")
+    return cells.field("Patient.identifier", cells.name, numbers.pop())
+
+
+def _stamp(content: Content) -> int | None:
+    return _moment(meta.get("lastUpdated") if isinstance(meta := content.get("meta"), dict) else None)
+
+
+def _moment(text: Any) -> int | None:
+    return span(text, "meta.lastUpdated or issued", UTC)[0] if text and isinstance(text, str) else None

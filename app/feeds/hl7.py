@@ -1,0 +1,105 @@
+"""Receiving HL7 v2: keep the message, store what it says, and only then answer."""
+
+import hashlib
+import io
+import logging
+from typing import NamedTuple
+
+import orjson
+
+from app.errors import InvalidInput, Unavailable, WardcastError, trace_without_data
+from app.feeds.storing import commit, new_draft
+from app.intake.draft import Refusal
+from app.intake.hl7.acknowledgement import UNREADABLE, Fault, acknowledgement
+from app.intake.hl7.batches import check_counts, messages_in
+from app.intake.hl7.message import read_message
+from app.intake.hl7.syntax import DATA_TYPE, DUPLICATE_KEY, INTERNAL, SEQUENCE, Header
+from app.site import Site
+from app.store.ids import new_id
+from app.store.messages import Message, MessageState
+from app.timeline import clock
+
+log = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    header: Header
+    state: MessageState | None  # None for a resend
+    fault: Fault | None = None
+
+
+def answer(site: Site, content: bytes, insisting: bool = False) -> list[bytes]:
+    """For a frame or a request, which may hold a batch."""
+    interfaces, messages = site.interfaces.current(), list(messages_in(io.BytesIO(content))) or [b""]
+    try:
+        if b"BHS" in content or b"TS" in content[-200:]:
+            check_counts(io.BytesIO(content))
+        outcomes = [receive(site, raw, live=True) for raw in messages]
+    except InvalidInput as error:
+        outcomes = [Outcome(header_of(raw), "failed", Fault(SEQUENCE, str(error))) for raw in messages]
+    answers = (
+        acknowledgement(one.header, interfaces.sender(one.header.sender), one.fault, insisting) for one in outcomes
+    )
+    return list(filter(None, answers))
+
+
+def header_of(raw: bytes) -> Header:
+    try:
+        return Header(raw)
+    except Refusal:
+        return UNREADABLE
+
+
+def receive(site: Site, raw: bytes, live: bool) -> Outcome:
+    """`live` unless it comes from a file."""
+    header, now = header_of(raw), clock.now()
+    kind = "^".join(filter(None, (header.type, header.event)))
+    message = Message(
+        new_id(), _digest(raw, header), header.sender, kind, header.control_id, now, "stored", None, "[]", raw
+    )
+    try:
+        with site.store.database.connect():
+            if live and header is not UNREADABLE:
+                site.store.messages.heard(header.sender, now)
+            if site.store.messages.state_of(message.digest) in ("stored", "ignored"):
+                return Outcome(header, None)
+            return apply(site, message, header, reported=live, fresh=True)
+    except Unavailable as error:
+        return Outcome(header, "failed", Fault(INTERNAL, str(error)))
+
+
+def apply(site: Site, message: Message, header: Header, reported: bool, fresh: bool) -> Outcome:
+    """`fresh` unless it has been stored before. One that fails when read again stays as it was."""
+    sender = site.interfaces.current().sender(header.sender)
+    draft = new_draft(site, header.sender, sender, message.received_at, fresh)
+    try:
+        read = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
+        patient_ids = {record.patient_id for record in draft.records}.union(*draft.merges)
+        message = message._replace(
+            state="stored" if read else "ignored",
+            note=" ".join(draft.notes[:10]) or None,
+            patient_ids=orjson.dumps(sorted(patient_ids)).decode(),
+        )
+        commit(site, [draft], lambda: site.store.messages.keep([message]), reported and not sender.history)
+        return Outcome(header, message.state)
+    except Unavailable:
+        raise
+    except Refusal as error:
+        fault = Fault(error.code, str(error))
+    except WardcastError as error:
+        fault = Fault(DUPLICATE_KEY if error.status == 409 else DATA_TYPE, str(error))
+    except Exception as error:
+        log.error("A message could not be read: %s", trace_without_data(error))
+        fault = Fault(INTERNAL, "An unexpected error; the server's log has the trace.")
+    if fresh:
+        site.store.messages.keep([message._replace(state="failed", note=fault.text)])
+    return Outcome(header, "failed", fault)
+
+
+def _digest(raw: bytes, header: Header) -> str:
+    """A resend may have another MSH-7, and other line endings."""
+    lines = raw.splitlines()
+    if header is not UNREADABLE:
+        fields = header.msh.fields
+        lines[0] = "|".join(fields[:7] + fields[8:]).encode("latin-1")
+    return hashlib.sha256(b"\r".join(filter(None, lines))).hexdigest()[:32]

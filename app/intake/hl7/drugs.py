@@ -1,0 +1,166 @@
+"""RDE and RAS: drugs as ordered, and as given."""
+
+from app.intake.draft import MEDICATION, shortened
+from app.intake.hl7.context import Context, id_part
+from app.intake.hl7.syntax import DATA_TYPE, MISSING, TABLE_VALUE, UNKNOWN_KEY, Segment
+from app.intake.senders import Coding
+from app.timeline.clock import FOREVER, SECOND
+from app.timeline.records import INTERVALS, Record
+
+# ORC-1 (HL7 table 0119) and, for a change of status, ORC-5 (table 0038).
+_STOPS, _CANCELS = ("DC", "OD", "DR", "HD", "OH", "HR", "RP", "RU", "CM"), ("CA", "OC", "CR")
+_RELEASES, _STATES = ("RL", "OE", "OR"), ("NW", "OK", "XO", "XX", "XR", "RO", "RE", "SC", "CH", "PA", "RF", "AF", "")
+_REFUSED = ("UA", "UC", "UD", "UH", "UR", "UX", "UM", "UF", "DF")  # "unable to": nothing has changed
+
+
+def _groups(segments: list[Segment], opener: str) -> list[list[Segment]]:
+    groups: list[list[Segment]] = []
+    for segment in segments:
+        if segment.name == opener:
+            groups.append([])
+        if groups:
+            groups[-1].append(segment)
+    return groups
+
+
+def _first(group: list[Segment], name: str) -> Segment | None:
+    return next((segment for segment in group if segment.name == name), None)
+
+
+def _dose(segment: Segment, amount: int, unit: int) -> str | None:
+    return (
+        shortened(f"{segment.get(amount)} {segment.get(unit, 2) or segment.get(unit)}".strip())
+        if segment.get(amount)
+        else None
+    )
+
+
+def _route(rxr: Segment | None) -> str:
+    return (rxr.get(1) or rxr.get(1, 2)) if rxr else ""
+
+
+def read_orders(context: Context, patient_id: str, segments: list[Segment]) -> None:
+    for group in _groups(segments, "ORC"):
+        _Order(context, patient_id, group).read()
+
+
+class _Order:
+    """One interval for each drug of the order, and a further one each time that a hold is released."""
+
+    def __init__(self, context: Context, patient_id: str, group: list[Segment]) -> None:
+        self._context, self._draft, self._patient_id, self._orc = context, context.draft, patient_id, group[0]
+        # What the pharmacy encoded, from RXE on, takes the place of what was asked for.
+        self._rxe = _first(group, "RXE")
+        self._encoded, self._group = group[group.index(self._rxe) :] if self._rxe else group, group
+        numbers = list(filter(None, (self._orc.get(2), self._orc.get(3))))
+        if not numbers:
+            raise self._orc.refusal(MISSING, 2, "has no order number, and nor has ORC-3")
+        for number in numbers[::-1]:
+            self._prefix = context.id("order", number)
+            if held := self._draft.held(patient_id, INTERVALS, self._prefix):
+                break
+        self._held = held
+        self._entered = context.time(self._orc, 9)
+        # Some senders repeat the order's own ORC-9 in every later message about it.
+        repeated = any(one.known_at >= (self._entered or 0) for one in held.values())
+        self._at = self._entered if self._entered and not repeated else context.sent
+
+    def read(self) -> None:
+        control, live = self._orc.get(1).upper(), [one for one in self._held.values() if not one.retracted]
+        if control in ("SC", "RE", "XX") and self._orc.get(5).upper() in (*_STOPS, *_CANCELS):
+            control = self._orc.get(5).upper()
+        if control in _REFUSED:
+            return
+        if control not in (*_STOPS, *_CANCELS, *_RELEASES, *_STATES):
+            raise self._orc.refusal(TABLE_VALUE, 1, "is not an order control code of a drug order")
+        if control in _STATES:
+            self._state()
+            return
+        if not self._held:  # it overtook its order, or the order is older than the feed
+            if not self._drugs():
+                raise self._orc.refusal(UNKNOWN_KEY, 2, "names an order that is not stored, and no drug")
+            self._state()
+            live = list(self._draft.held(self._patient_id, INTERVALS, self._prefix).values())
+        effective = self._context.time(self._orc, 15) or self._at
+        for one in self._latest(live) if control not in _CANCELS else live:
+            if control in _CANCELS:
+                self._draft.retract(one, self._at)
+            elif control in _STOPS:
+                self._stop(one, min(self._timing()[1], effective))
+            elif one.end <= effective <= self._timing()[1]:
+                name, _, course = one.id.rpartition("|")
+                again = one._replace(id=f"{name}|{int(course) + 1}", time=effective, end=self._timing()[1])
+                self._draft.put(again._replace(known_at=self._at), None, self._at)
+
+    def _stop(self, course: Record, end: int) -> None:
+        end = min(end, course.end)
+        stopped = course._replace(retracted=1) if end < course.time else course._replace(end=end)
+        self._draft.put(stopped, course, min(end, self._at))
+
+    def _latest(self, courses: list[Record]) -> list[Record]:
+        return list({one.id.rpartition("|")[0]: one for one in sorted(courses, key=lambda one: one.time)}.values())
+
+    def _state(self) -> None:
+        if not (drugs := self._drugs()):
+            if not self._held:
+                raise (self._rxe or self._orc).refusal(MISSING, 2, "has no drug")
+            return
+        earlier = {one.id.rpartition("|")[0]: one for one in self._latest(list(self._held.values()))}
+        changing = self._orc.get(1).upper() in ("XO", "XX", "XR")
+        start, end = self._timing()
+        route = _route(_first(self._encoded, "RXR") or _first(self._group, "RXR"))
+        for segment, field, codings, dose in drugs:
+            name = self._prefix + id_part(codings[0].code)
+            term, old = (
+                self._draft.term(segment.place(field), MEDICATION, codings, route=route),
+                earlier.pop(name, None),
+            )
+            if old and not (changing and self._at >= old.known_at - SECOND):  # a repeat can only bring a new mapping
+                self._draft.put(old._replace(term=old.term._replace(code=term.code)), old, old.known_at)
+                continue
+            resumed = old and not old.id.endswith("|1")
+            begins = start if start and not resumed else old.time if old else self._at
+            if (ends := old.end if old and end == FOREVER else end) < begins:
+                raise segment.refusal(DATA_TYPE, field, "the order ends before it starts")
+            known_at = self._entered or (self._at if self._held else min(begins, self._at))
+            course = Record(self._patient_id, term, begins, ends, known_at, id=old.id if old else f"{name}|1")
+            self._draft.put(course._replace(dose=dose, status="order"), old, self._at)
+        for dropped in earlier.values() if changing else ():
+            self._stop(dropped, self._at)
+
+    def _drugs(self) -> list[tuple[Segment, int, list[Coding], str | None]]:
+        """The drug, and the other parts of a mixture."""
+        rxo = _first(self._group, "RXO")
+        places = [(self._rxe, 2, 3, 5)] if self._rxe else [(rxo, 1, 2, 4)] if rxo else []
+        places += [(segment, 2, 3, 4) for segment in self._encoded if segment.name == "RXC"]
+        found = {
+            codings[0].code: (segment, field, codings, _dose(segment, amount, unit))
+            for segment, field, amount, unit in places[::-1]
+            if (codings := segment.codings(field))
+        }
+        return list(found.values())[::-1]
+
+    def _timing(self) -> tuple[int | None, int]:
+        time = self._context.time
+        steps = [one for one in self._encoded if one.name == "TQ1"] or [one for one in self._group if one.name == "TQ1"]
+        start = time(steps[0] if steps else None, 7) or time(self._rxe, 1, 4) or time(self._orc, 7, 4)
+        return start, time(steps[-1] if steps else None, 8) or time(self._rxe, 1, 5) or time(self._orc, 7, 5) or FOREVER
+
+
+def read_administrations(context: Context, patient_id: str, segments: list[Segment]) -> None:
+    draft = context.draft
+    for order in _groups(segments, "ORC") or [segments]:
+        number = order[0].get(2) or order[0].get(3) if order[0].name == "ORC" else ""
+        for rxa in (segment for segment in order if segment.name == "RXA"):
+            if not (start := context.time(rxa, 3)) or not (codings := rxa.codings(5)):
+                raise rxa.refusal(MISSING, 5 if start else 3, "is empty")
+            if (end := context.time(rxa, 4) or start) < start:
+                raise rxa.refusal(DATA_TYPE, 4, "is before RXA-3")
+            id = context.id("given", number, codings[0].code, str(start))[:-1]
+            route = _route(_first(order[order.index(rxa) :], "RXR") or _first(order, "RXR"))
+            term = draft.term(rxa.place(5), MEDICATION, codings, route=route)
+            withheld = rxa.get(20).upper() in ("RE", "NA") or rxa.get(21).upper() == "D"
+            given = Record(patient_id, term, start, end, context.time(rxa, 22) or start, retracted=int(withheld), id=id)
+            earlier = draft.held(patient_id, INTERVALS, id).get(id)
+            if not earlier or context.sent >= earlier.known_at - SECOND:
+                draft.put(given._replace(dose=_dose(rxa, 6, 7), status="administration"), earlier, context.sent)

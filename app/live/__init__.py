@@ -1,0 +1,1 @@
+"""What follows when records arrive: the worklist, watched models, alerts and advice."""

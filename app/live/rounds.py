@@ -1,0 +1,40 @@
+"""One round of the watcher: the patients that it looks at, and what it is about to store."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from app.store.alerts import Alert
+from app.store.changes import Change
+from app.store.predictions import Logged
+from app.store.watches import Score, Standing
+from app.store.worklist import Entry
+from app.timeline.clock import FOREVER
+from app.timeline.timelines import Timelines
+
+
+@dataclass
+class Round:
+    now: int
+    changes: list[Change]  # one for each patient of `timelines`
+    timelines: Timelines
+    alerts: dict[str, list[Alert]]  # by patient: those that have not been withdrawn
+    entries: list[Entry] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    raised: list[Alert] = field(default_factory=list)
+    withdrawn: dict[str, str] = field(default_factory=dict)  # why, by alert
+    standings: list[Standing] = field(default_factory=list)
+    ended: list[Standing] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    logged: list[Logged] = field(default_factory=list)
+
+    def ward(self, patient: int, when: int) -> str | None:
+        """Of the latest stay, under way at `when`, that names one."""
+        timelines = self.timelines
+        if not (timelines.reported and "ward" in timelines.reported.texts):
+            return None
+        own = slice(*timelines.offsets[patient : patient + 2])
+        rows, wards = timelines.rows[own], timelines.reported.texts["ward"][own]
+        current = timelines.codebook.is_interval[rows["term"]] & (rows["replaced_at"] == FOREVER)
+        found = np.flatnonzero(current & (rows["time"] <= when) & (rows["end"] > when) & wards.astype(bool))
+        return wards[found[rows["time"][found].argmax()]] if len(found) else None

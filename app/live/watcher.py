@@ -1,0 +1,165 @@
+"""Works through the queue of changes, and the patients who are due. Of several watchers, one works at a time."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from app.errors import Unavailable, WardcastError, trace_without_data
+from app.live.alerts import raise_alerts, withdraw
+from app.live.episodes import Episodes
+from app.live.rounds import Round
+from app.live.watched import Watched
+from app.live.worklist import Triage, ranked_by
+from app.scoring.predictor import RULED_TASK, Predictor
+from app.site import Site
+from app.store.alerts import Alert
+from app.store.changes import FRESH, Change
+from app.timeline import clock
+from app.timeline.records import LABS, Record, Records, Term
+from app.timeline.timelines import Timelines
+
+log = logging.getLogger(__name__)
+_A_ROUND = 200
+_RETRY = clock.MINUTE
+_COMPLAIN_SECONDS = 60
+
+
+class Watcher:
+    def __init__(self, site: Site, now: Callable[[], int] = clock.now) -> None:
+        self._site, self._store, self._now = site, site.store, now
+        self._predictor = Predictor(site)
+        self._triage = Triage(site, self._predictor)
+        self._watched = lru_cache(maxsize=64)(Watched)
+        self._followed: list[str] | None = None
+        self._complaints: dict[str, float] = {}
+
+    def step(self) -> bool:
+        """One round. False if there was nothing to do, or another watcher is at it."""
+        store, now = self._store, self._now()
+        with store.database.alone("watcher") as alone:
+            if not alone:
+                return False
+            watched = self._follow_registry(now)
+            changes = store.changes.due(now, _A_ROUND)
+            changes += [Change(patient_id, now) for patient_id in store.watches.due(now, _A_ROUND // 4)]
+            if changes:
+                self._attempt(changes, watched)
+        return bool(changes)
+
+    def warm(self) -> None:
+        """Load the rules' kernels before the first result needs them."""
+        now, catalogue = self._now(), self._site.catalogue
+        records = Records.of([Record("", Term(LABS, "creatinine"), now, value=80.0)])
+        timelines = Timelines.unstored(records, catalogue, now)
+        self._triage.update(Round(now, [Change("", now, [now])], timelines, {}), [])
+
+    def _follow_registry(self, now: int) -> list[Watched]:
+        """A watch begins with the patients who have fresh records, and the worklist follows its models."""
+        watched, keys = [], []
+        for name in self._site.registry.names():
+            try:
+                for reference, mode, tau in self._site.registry.watched(name):
+                    keys.append(f"{reference}/{mode}")
+                    if (served := self._site.registry.get(reference)).model.ranked:
+                        watched.append(self._watched(served, mode, tau))
+            except WardcastError as error:  # the rules and the other models carry on
+                self._complain(str(error))
+        if (followed := [one.key for one in watched]) != self._followed:
+            begun, store = self._store.watches.begun(), self._store
+            for key in begun.difference(keys):
+                store.watches.end(key)
+            for key in set(followed) - begun:
+                fresh = store.records.last_times(lambda codebook: ~codebook.is_fact, now - FRESH, now + FRESH)
+                store.watches.begin(key, sorted(fresh), now)
+            times: dict[str, list[int]] = {}
+            for patient_id, taken in store.worklist.ranked_otherwise(ranked_by(_rankers(watched))):
+                times.setdefault(patient_id, []).append(taken)
+            store.changes.add([Change(patient_id, now, touched=own) for patient_id, own in times.items()])
+            self._followed = followed
+        return watched
+
+    def _attempt(self, changes: list[Change], watched: list[Watched]) -> None:
+        """One patient's fault must not hold up the rest, nor a model's fault the rules."""
+        try:
+            self._round(changes, watched)
+        except Unavailable:
+            raise
+        except Exception as error:
+            if len(patient_ids := sorted({change.patient_id for change in changes})) > 1:
+                for half in (set(patient_ids[::2]), set(patient_ids[1::2])):
+                    self._attempt([change for change in changes if change.patient_id in half], watched)
+                return
+            self._complain(f"A patient could not be rescored, and will be tried again: {trace_without_data(error)}")
+            self._store.changes.postpone(changes, self._now() + _RETRY)
+            self._store.watches.postpone(patient_ids[0], self._now() + _RETRY)
+            if watched:
+                self._attempt([change._replace(id="") for change in changes], [])
+
+    def _round(self, changes: list[Change], watched: list[Watched]) -> None:
+        store, merged = self._store, _by_patient(changes)
+        patient_ids, alerts = list(merged), dict[str, list[Alert]]()
+        retired = store.merges.survivors(patient_ids)
+        present = [name for name in patient_ids if name not in retired]
+        timelines = store.records.read(present, with_text=True)
+        for alert in store.alerts.standing(patient_ids):
+            alerts.setdefault(alert.patient_id, []).append(alert)
+        round, standings = (
+            Round(self._now(), [merged[name] for name in present], timelines, alerts),
+            store.watches.of(patient_ids),
+        )
+        self._triage.update(round, _rankers(watched))
+        for one in watched:
+            own = {standing.patient_id: standing for standing in standings if standing.watch == one.key}
+            Episodes(self._site, self._predictor, one, round).update(own)
+        keys = {one.key for one in watched}
+        round.standings += [  # their model cannot be loaded just now
+            one._replace(due_at=round.now + _RETRY)
+            for one in standings
+            if one.watch not in keys and one.patient_id not in retired and (one.due_at or clock.FOREVER) <= round.now
+        ]
+        if retired:
+            round.ended += [one for one in standings if one.patient_id in retired]
+            round.entries += [
+                one._replace(revision=one.reviewed) for one in store.worklist.of(list(retired)) if one.reviewed
+            ]
+            round.removed += [one.id for one in store.worklist.of(list(retired))]
+            why = "the patient was merged into another"
+            round.withdrawn |= {one.id: why for name in retired for one in alerts.get(name, ()) if one.state == "open"}
+        self._commit(round, changes)
+
+    def _commit(self, round: Round, changes: list[Change]) -> None:
+        store = self._store
+        moves = [
+            (alert.id, ward)
+            for patient, change in enumerate(round.changes)
+            for alert in round.alerts.get(change.patient_id, ())
+            if alert.state == "open" and (ward := round.ward(patient, round.now)) and ward != alert.ward
+        ]
+        with store.database.transaction():
+            store.worklist.save(round.entries, round.removed)
+            for id, why in round.withdrawn.items():
+                withdraw(self._site, id, why)
+            raise_alerts(self._site, round.raised)
+            store.alerts.follow(moves)
+            store.watches.save(round.standings, round.ended, round.scores)
+            store.predictions.append(round.logged)
+            store.changes.finish([change for change in changes if change.id])
+
+    def _complain(self, text: str) -> None:
+        if time.monotonic() - self._complaints.get(text, -_COMPLAIN_SECONDS) >= _COMPLAIN_SECONDS:
+            self._complaints[text] = time.monotonic()
+            log.error("%s", text)
+
+
+def _rankers(watched: Sequence[Watched]) -> list[Watched]:
+    return [one for one in watched if one.mode == "on" and one.served.manifest.task == RULED_TASK]
+
+
+def _by_patient(changes: Sequence[Change]) -> dict[str, Change]:
+    merged: dict[str, Change] = {}
+    for one in changes:
+        other = merged.get(one.patient_id) or Change(one.patient_id, one.arrived_at)
+        times = (other.listed + one.listed, other.touched + one.touched, other.alerting + one.alerting)
+        merged[one.patient_id] = Change(*other[:2], *times, other.fresh or one.fresh, other.revised or one.revised)
+    return merged
