@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from datetime import timedelta
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
@@ -89,7 +90,7 @@ def _signing_key(secret: SecretStr) -> bytes:
 class Live(Options):
     unlisted_tests: OneOrMore[str] = _VITAL_SIGNS
     critical_alerts: bool = True
-    rescore_every: Duration = Field("PT15M", validate_default=True)
+    rescore_every: Duration = timedelta(minutes=15)
 
 
 class Interfaces(Options):

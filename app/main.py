@@ -26,8 +26,8 @@ from app.site import Site
 log = logging.getLogger(__name__)
 _DESCRIPTION = """Explained predictions from a hospital's own lab results and intervals.
 
-Press **Authorize** and paste a key. Against `wardcast demo`, every example runs as it stands, from top to bottom;
-one that reads a job's result needs the few seconds that the job takes.
+Press **Authorize** and paste a key. Against `wardcast demo`, every example runs as it stands, from top to bottom.
+One that reads a job's result needs the few seconds that the job takes, and an empty `id` is to be copied from a list.
 """
 
 

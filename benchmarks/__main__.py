@@ -12,6 +12,7 @@ PARTS = [
     "mining",
     "milprit",
     "serving",
+    "feeds",
     "accuracy",
     "sequences",
     "ablation",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ import httpx2
 from app.settings import Settings
 from app.site import Site
 from tests import databases
+from tests.helpers import free_port
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 DATABASES = ["SQLite", "PostgreSQL"] if databases.CLUSTER else ["SQLite"]
@@ -84,8 +84,7 @@ def header(*cells):
 @contextmanager
 def listening(command, environment=None):
     """Runs a server on a free loopback port, and gives its address once it is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([*command, "--port", str(port)], env=environment, **quiet) as server:
         try:

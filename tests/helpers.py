@@ -1,19 +1,24 @@
 """Short ways to write records and specs. Every patient here is synthetic."""
 
+import json
+import socket
 import time
 from datetime import UTC, datetime
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from app.cli.demo import SPECS
+from app.feeds.hl7 import answer
 from app.intake.cells import Style
 from app.intake.summary import Counts
 from app.intake.synthetic import hospital
 from app.intake.tables import parse_tables
 from app.jobs.worker import Worker
+from app.live.watcher import Watcher
 from app.methods import METHODS
 from app.timeline import clock
 from app.timeline.abstraction import Sequences
@@ -31,11 +36,12 @@ START = clock.micros(datetime(2024, 3, 1, tzinfo=UTC))
 PATIENTS = [f"p{number:03}" for number in range(300)]
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not here")
+_edits = count(1)
 _QUICK = {"smile": {"trees": 40}, "lstm": {"epochs": 6}}
 
 
-def hours(count):
-    return START + int(count * clock.HOUR)
+def hours(number):
+    return START + int(number * clock.HOUR)
 
 
 def at(hour):
@@ -118,6 +124,52 @@ def trained(site, spec):
 def publish_demo_models(site):
     for method in METHODS:
         site.registry.publish(*trained(site, spec_for(method)))
+
+
+def configure(site, **interfaces):
+    (site.settings.home / "interfaces.yaml").write_text(json.dumps(interfaces) + " " * next(_edits))
+
+
+def stamp(hour):
+    return "" if hour is None else f"{clock.moment(hours(hour)):%Y%m%d%H%M%S}+0000"
+
+
+def segment(name, **fields):
+    """`segment("PID", f3="p")` is `PID|||p`."""
+    given = {int(number[1:]): str(value) for number, value in fields.items()}
+    return "|".join([name, *(given.get(number, "") for number in range(1, max(given, default=0) + 1))])
+
+
+def message(kind, *segments, sent=10, patient="p", sender="LAB|H", tail="P|2.5.1"):
+    header = f"MSH|^~\\&|{sender}|US|HERE|{stamp(sent)}||{kind}|{next(_edits)}|{tail}"
+    return "\r".join([header, *[f"PID|1||{patient}"] * bool(patient), *segments]).encode()
+
+
+def obx(value, status="F", code="2823-3^^LN", unit="mmol/L", **fields):
+    return segment("OBX", **{"f2": "NM", "f3": code, "f5": value, "f6": unit, "f11": status} | fields)
+
+
+def oru(*results, taken=1, reported=2, order="1", **more):
+    return message("ORU^R01", segment("OBR", f3=order, f7=stamp(taken), f22=stamp(reported)), *results, **more)
+
+
+def send(site, raw):
+    """The acknowledgement's code, and its error's text."""
+    [reply] = answer(site, raw, insisting=True)
+    fields = {line[:3]: line.split("|") for line in reply.decode().split("\r")}
+    return " ".join([fields["MSA"][1], *fields.get("ERR", [])[8:]])
+
+
+def catch_up(site):
+    watcher = Watcher(site)
+    while watcher.step():
+        pass
+    assert site.store.changes.backlog()[0] == 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def wait_for(condition, seconds=120):

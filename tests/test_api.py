@@ -12,6 +12,7 @@ from tests.conftest import client_for
 from tests.helpers import PATIENTS, at, finished, interval, lab
 
 SECRET = "Zebedee"
+OPEN = ("/health", "/ready", "/metrics", "/fhir/metadata", "/cds-services")
 
 
 def operations(client):
@@ -30,19 +31,28 @@ def ask(client, patient_id, model="smile", **more):
     )
 
 
-def test_every_v1_route_needs_a_key_with_its_role(client):
-    keys = {role: key_with(client, role) for role in ("read", "write", "train")}
+def test_every_route_needs_a_key_with_its_role(client):
+    keys = {role: key_with(client, role) for role in ("read", "review", "write", "train")}
     allowed = {role: set() for role in keys}
     for method, path, _ in operations(client):
         url = re.sub(r"{\w+}", "x", path)
         for header in ("", "Bearer wrong", "Basic x"):
             status = client.request(method, url, headers={"Authorization": header}, content="{").status_code
-            assert status == (401 if path.startswith("/v1") else 200)
+            assert status == (200 if path in OPEN else 401)
         for role, headers in keys.items():
-            if path.startswith("/v1") and client.request(method, url, headers=headers).status_code != 403:
-                allowed[role].add((method, path.split("/")[2]))
+            if path not in OPEN and client.request(method, url, headers=headers).status_code != 403:
+                allowed[role].add((method, path.removeprefix("/v1").split("/")[1]))
     jobs = {("get", "jobs"), ("post", "jobs")}
-    assert allowed["write"] == {("post", "records"), ("post", "imports"), *jobs}
+    assert allowed["write"] == {
+        *(("post", name) for name in ("records", "imports", "hl7", "messages", "fhir")),
+        *(("get", name) for name in ("feeds", "unmapped", "messages")),
+        *(("put", "fhir"), ("delete", "fhir"), ("delete", "merges")),
+        *jobs,
+    }
+    assert allowed["review"] == {
+        *((verb, name) for verb in ("get", "post") for name in ("worklist", "alerts")),
+        ("get", "feeds"),
+    }
     assert allowed["train"] == {
         ("get", "models"),
         ("post", "models"),
@@ -50,7 +60,11 @@ def test_every_v1_route_needs_a_key_with_its_role(client):
         *jobs,
     }
     assert allowed["read"] == {
-        ("post", "predictions"),
+        *(("post", "predictions"), ("post", "cds-services")),
+        *(
+            ("get", name)
+            for name in ("worklist", "alerts", "feeds", "unmapped", "messages", "merges", "feedback", "fhir")
+        ),
         *(("get", name) for name in ("patients", "predictions", "models", "searches", "jobs")),
     }
 
@@ -175,14 +189,14 @@ def test_requests_that_arrive_together_each_get_their_own_answer(served):
 def test_a_prediction_reads_the_store_twice(served, monkeypatch):
     ask(served, PATIENTS[0])
     database, calls = served.app.state.site.store.database, []
-    for name in ("_numbers", "_read"):
+    for name in ("_surviving_numbers", "_read"):
         original = getattr(records := served.app.state.site.store.records, name)
         monkeypatch.setattr(records, name, lambda *given, call=original: calls.append(call.__name__) or call(*given))
     sa.event.listen(
         database.engine, "before_cursor_execute", lambda *event: "api_keys" in event[2] or calls.append(event[2])
     )
     ask(served, PATIENTS[1])
-    assert calls == ["_numbers", "_read"]
+    assert calls == ["_surviving_numbers", "_read"]
 
 
 def test_the_docs_load_nothing_from_outside(client):
@@ -198,15 +212,22 @@ def test_every_example_in_the_docs_runs_as_it_stands(served):
         folder = (site.settings.home / "models" / f"auto-{task}").rename(site.settings.home / "models" / name)
         shutil.copytree(folder / "1", folder / "2")
     for method, path, operation in operations(served):
+        if any(one["required"] and "examples" not in one for one in operation.get("parameters", ())):
+            continue  # it takes an id from a list
         for parameter in operation.get("parameters", ()):
             if parameter["required"]:
                 path = path.replace(f"{{{parameter['name']}}}", str(parameter["examples"]["example"]["value"]))
         content = operation.get("requestBody", {}).get("content", {})
         requests = [{"json": one["value"]} for one in content.get("application/json", {}).get("examples", {}).values()]
-        requests += [{"content": content["text/csv"]["example"]}] if "text/csv" in content else []
+        requests += [{"content": kind["example"]} for kind in content.values() if "example" in kind]
+        query = {
+            one["name"]: one["examples"]["example"]["value"]
+            for one in operation.get("parameters", ())
+            if one["in"] == "query" and "examples" in one
+        }
         assert requests or not content, path
         for request in requests or [{}]:
-            response = served.request(method, path, **request)
+            response = served.request(method, path, params=query, **request)
             assert response.is_success, (path, response.text)
             if response.status_code == 202:
                 assert finished(served, response)["state"] == "succeeded"

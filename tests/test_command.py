@@ -6,14 +6,16 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 
 import httpx2
 import pytest
+from fhirpy import SyncFHIRClient
+from fhirpy.base.exceptions import OperationOutcome
+from hl7.client import MLLPClient
 
-from tests.helpers import at
+from tests.helpers import ADMIN_KEY, at, free_port, obx, oru, wait_for
 
 COMMAND = [sys.executable, "-m", "app.cli"]
 SPEC = """
@@ -82,8 +84,7 @@ def test_from_own_files_to_scores(wardcast, tmp_path):
 
 
 def test_the_demo_serves_its_own_database_on_loopback_and_its_curl_line_works(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     environment = os.environ | {"WARDCAST_DATABASE_URL": f"sqlite:///{tmp_path}/real.db"}
     arguments = [*COMMAND, "demo", "--port", str(port), "--folder", tmp_path / "demo"]
     with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, text=True) as demo:
@@ -96,3 +97,41 @@ def test_the_demo_serves_its_own_database_on_loopback_and_its_curl_line_works(tm
             demo.send_signal(signal.SIGTERM)
     assert demo.returncode == 0 and not (tmp_path / "real.db").exists()
     assert json.loads((tmp_path / "demo/models/results/1/manifest.json").read_text())["synthetic"]
+
+
+def test_other_peoples_clients_feed_a_running_server_and_the_worklist_follows(wardcast, settings):
+    port, mllp, secret = free_port(), free_port(), f"Bearer {ADMIN_KEY}"
+    (settings.home / "interfaces.yaml").write_text(f"mllp: {{port: {mllp}}}\nsenders:\n  LAB:\n")
+    environment = os.environ | {"WARDCAST_HOME": str(settings.home), "WARDCAST_DATABASE_URL": settings.database}
+    environment |= {"WARDCAST_ADMIN_KEY": ADMIN_KEY}
+
+    def critical():
+        reply = httpx2.get(f"http://127.0.0.1:{port}/v1/worklist", headers={"Authorization": secret}, trust_env=False)
+        return reply.json()["counts"]["critical"]
+
+    with subprocess.Popen([*COMMAND, "serve", "--port", str(port)], env=environment, stdout=subprocess.PIPE) as server:
+        try:
+            assert any(line.startswith(b"MLLP") for line in server.stdout)
+            with MLLPClient("127.0.0.1", mllp) as client:
+                assert b"MSA|AA" in client.send_message(oru(obx(7)))
+                assert b"MSA|AA" in client.send_message(oru(obx(118, code="L2"), order="2", taken=2))
+            fhir = SyncFHIRClient(f"http://127.0.0.1:{port}/fhir", authorization=secret)
+            number = {"type": {"coding": [{"code": "MR"}]}, "system": "urn:mrn", "value": "p"}
+            (patient := fhir.resource("Patient", identifier=[number], gender="female")).save()
+            assert fhir.resources("Patient").search(identifier="urn:mrn|p").get().id == patient.id == "p"
+            result = fhir.resource("Observation", status="final", code={"text": "potassium"}, subject=patient)
+            result["effectiveDateTime"], result["valueQuantity"] = at(5), {"value": 2.1, "unit": "mmol/L"}
+            result.save()
+            wait_for(lambda: critical() == 2)
+            result.delete()
+            wait_for(lambda: critical() == 1)
+            with pytest.raises(OperationOutcome):
+                fhir.resource("Observation", status="final").save()
+
+            assert "L2" in wardcast("messages", "unmapped")
+            (settings.home / "interfaces.yaml").write_text("senders: {LAB: {codes: {L2: sodium}}}")
+            assert "1 stored, 0 ignored, 1 still failing" in wardcast("messages", "replay", status=1)
+            wait_for(lambda: critical() == 2)
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 0 and "sodium 118" in wardcast("worklist") and "LAB@H" in wardcast("feeds")

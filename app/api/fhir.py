@@ -131,7 +131,9 @@ async def bulk(request: Request) -> Response:
 @router.get("/RiskAssessment", summary="Score a patient", response_model=Content, openapi_extra=needs("read"))
 def assess(
     request: Request,
-    patient: Annotated[Filter, Query(examples=[examples.PATIENT], description="Or `subject`.")] = None,
+    patient: Annotated[
+        Filter, Query(openapi_examples=examples.one(examples.PATIENT), description="Or `subject`.")
+    ] = None,
     subject: Filter = None,
     method: Annotated[Filter, Query(description="A model's name. Default: each whose cohort covers them.")] = None,
     date: Annotated[Filter, Query(description="As of when. Default: now.")] = None,

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from app.cli.display import print_items, print_json, print_table, progress_bar
-from app.errors import InvalidInput
+from app.errors import InvalidInput, Unavailable
 from app.live.logged import LogQuestion, judge_log, log_order
 from app.live.watcher import Watcher
 from app.live.worklist import LEVELS, stored_results, tests_named
@@ -24,6 +24,8 @@ def _catch_up(site: Site, progress: Progress) -> None:
         if not watcher.step():
             time.sleep(0.05)
         progress(max(1 - site.store.changes.backlog()[0] / total, 0), "applying the rules")
+    if (oldest := site.store.changes.backlog()[1]) and oldest < began:
+        raise Unavailable("Some patients could not be rescored, so the list would be incomplete. See the log above.")
 
 
 def _print_counts(counts: dict[str, int]) -> None:

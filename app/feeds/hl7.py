@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import orjson
@@ -61,27 +62,22 @@ def receive(site: Site, raw: bytes, live: bool) -> Outcome:
         with site.store.database.connect():
             if live and header is not UNREADABLE:
                 site.store.messages.heard(header.sender, now)
-            if site.store.messages.state_of(message.digest) in ("stored", "ignored"):
-                return Outcome(header, None)
-            return apply(site, message, header, reported=live, fresh=True)
+            # Resends are rare, so it is cheaper to find one out by trying.
+            try:
+                return _store(site, message, header, live, True, site.store.messages.add)
+            except Unavailable:
+                raise
+            except Exception:
+                known = site.store.messages.state_of(message.digest) in ("stored", "ignored")
+            return Outcome(header, None) if known else apply(site, message, header, reported=live, fresh=True)
     except Unavailable as error:
         return Outcome(header, "failed", Fault(INTERNAL, str(error)))
 
 
 def apply(site: Site, message: Message, header: Header, reported: bool, fresh: bool) -> Outcome:
     """`fresh` unless it has been stored before. One that fails when read again stays as it was."""
-    sender = site.interfaces.current().sender(header.sender)
-    draft = new_draft(site, header.sender, sender, message.received_at, fresh)
     try:
-        read = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
-        patient_ids = {record.patient_id for record in draft.records}.union(*draft.merges)
-        message = message._replace(
-            state="stored" if read else "ignored",
-            note=" ".join(draft.notes[:10]) or None,
-            patient_ids=orjson.dumps(sorted(patient_ids)).decode(),
-        )
-        commit(site, [draft], lambda: site.store.messages.keep([message]), reported and not sender.history)
-        return Outcome(header, message.state)
+        return _store(site, message, header, reported, fresh, lambda kept: site.store.messages.keep([kept]))
     except Unavailable:
         raise
     except Refusal as error:
@@ -94,6 +90,22 @@ def apply(site: Site, message: Message, header: Header, reported: bool, fresh: b
     if fresh:
         site.store.messages.keep([message._replace(state="failed", note=fault.text)])
     return Outcome(header, "failed", fault)
+
+
+def _store(
+    site: Site, message: Message, header: Header, reported: bool, fresh: bool, keep: Callable[[Message], None]
+) -> Outcome:
+    sender = site.interfaces.current().sender(header.sender)
+    draft = new_draft(site, header.sender, sender, message.received_at, fresh)
+    read = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
+    patient_ids = sorted({record.patient_id for record in draft.records}.union(*draft.merges))
+    message = message._replace(
+        state="stored" if read else "ignored",
+        note=" ".join(draft.notes[:10]) or None,
+        patient_ids=orjson.dumps(patient_ids).decode(),
+    )
+    commit(site, [draft], lambda: keep(message), reported and not sender.history)
+    return Outcome(header, message.state)
 
 
 def _digest(raw: bytes, header: Header) -> str:

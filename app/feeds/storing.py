@@ -9,7 +9,6 @@ from app.site import Site
 from app.store.messages import SentCode
 from app.timeline import clock
 from app.timeline.records import Records
-from app.timeline.versions import Settlement
 
 _REMEMBERED = 100_000
 _noted: WeakKeyDictionary[Site, tuple[object, set[SentCode]]] = WeakKeyDictionary()
@@ -20,22 +19,23 @@ def new_draft(site: Site, name: str, sender: Sender, now: int | None = None, fre
     return Draft(site.store, site.catalogue, name, sender, zone, now or clock.now(), fresh)
 
 
-def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], reported: bool) -> Settlement | None:
+def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], reported: bool) -> None:
     """Records, merges, and what `also` writes of the messages themselves: all or nothing."""
     store, records = site.store, Records.of([record for draft in drafts for record in draft.records])
-    noted, settled = _noted_codes(site), None
+    noted, identifiers = _noted_codes(site), [one for draft in drafts for one in draft.identifiers]
     codes = {code for draft in drafts for code in draft.codes} - noted
     store.records.prepare(records)
     with store.database.transaction():
         for retired, survivor in (pair for draft in drafts for pair in draft.merges):
             store.merges.merge(retired, survivor)
-        if len(records):
-            settled = store.records.write(records, reported=reported, restating=not drafts[0].fresh)
-        store.identifiers.add([one for draft in drafts for one in draft.identifiers])
-        store.messages.add_codes(list(codes), min((draft.now for draft in drafts), default=0))
-        also()
+        with store.database.gathering():
+            if len(records):
+                store.records.write(records, reported=reported, restating=not drafts[0].fresh)
+            store.identifiers.add(identifiers)
+            store.messages.add_codes(list(codes), min((draft.now for draft in drafts), default=0))
+            also()
+    store.identifiers.remember(identifiers)
     noted |= codes
-    return settled
 
 
 def _noted_codes(site: Site) -> set[SentCode]:

@@ -16,6 +16,7 @@ from app.timeline.records import INTERVALS, LABS, PATIENTS, SEXES, Record, Term
 
 MEDICATION, DIAGNOSIS = "medication", "diagnosis"
 INPATIENT, EMERGENCY, OUTPATIENT = "inpatient", "emergency", "outpatient"
+FACTS = ("patient_id", "sex", "birth_date", "death_time")
 
 
 class Refusal(InvalidInput):
@@ -55,6 +56,7 @@ class Draft:
     identifiers: list[Identifier] = field(default_factory=list)
     codes: set[SentCode] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    _read: tuple[str, tuple[str, ...], Sequence[Record]] = ("", (), ())
 
     def term(self, place: str, kind: str, codings: Sequence[Coding], unit: str = "", **more: str) -> Term:
         """`kind` is `LABS`, or an interval's kind."""
@@ -67,11 +69,16 @@ class Draft:
         self.codes.add(SentCode(self.sender_name, kind, coding.code, unit, code, meant, coding.system, name))
         return Term(LABS, code, "", meant, **more) if kind == LABS else Term(INTERVALS, code, kind, **more)
 
-    def held(self, patient_id: str, table: str, prefix: str) -> dict[str, Record]:
-        """By id: the newest version of each record whose id begins with `prefix`, stored or in this draft."""
-        drafted = (one for one in self.records if one.patient_id == patient_id and one.id.startswith(prefix))
-        found = (*self.store.records.current(patient_id, prefix), *drafted)
-        return {one.id: one for one in found if one.term.table == table}
+    def read_ahead(self, patient_id: str, prefixes: Sequence[str]) -> None:
+        """One read for several calls of `held`."""
+        self._read = patient_id, tuple(prefixes), self.store.records.current(patient_id, prefixes)
+
+    def held(self, patient_id: str, table: str, *prefixes: str) -> dict[str, Record]:
+        """By id: the newest version of each record whose id has one of `prefixes`, stored or in this draft."""
+        if self._read[0] != patient_id or not all(prefix.startswith(self._read[1]) for prefix in prefixes):
+            self.read_ahead(patient_id, prefixes)
+        found = (one for one in (*self._read[2], *self.records) if one.id.startswith(prefixes))
+        return {one.id: one for one in found if one.term.table == table and one.patient_id == patient_id}
 
     def put(self, record: Record, earlier: Record | None, changed_at: int) -> None:
         """A change is known from `changed_at`, and after the version that it replaces.
@@ -94,12 +101,10 @@ class Draft:
 
         A laboratory's stale copy of a birth date would otherwise undo each correction.
         """
-        if self.store.merges.survivors([patient_id]):  # what was said of a retired id was often a placeholder
-            sex = born = None
         facts = [("patient_id", DAWN, 0.0)]
         facts += [("sex", DAWN, float(SEXES.index(sex)))] if sex else []
         facts += [(name, when, 0.0) for name, when in (("birth_date", born), ("death_time", died)) if when is not None]
-        held = self.held(patient_id, PATIENTS, "") if decisive and self.fresh else {}
+        held = self.held(patient_id, PATIENTS, *FACTS) if decisive and self.fresh else {}
         for name, time, value in facts:
             if time != FOREVER:
                 fact = Record(patient_id, Term(PATIENTS, name), time, known_at=UNSET, value=value, id=name)

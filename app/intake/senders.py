@@ -1,6 +1,7 @@
 """What a sender's messages cannot say for themselves."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import cached_property
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -23,7 +24,7 @@ class Sender(Options):
     codes: dict[str, str] = {}
     units: dict[str, str] = {}
     history: bool = Field(False, description="It sends old results, which need no review.")
-    quiet_after: Duration = Field("PT1H", validate_default=True)
+    quiet_after: Duration = timedelta(hours=1)
 
     def mapped(self, codings: Sequence[Coding]) -> tuple[Coding, str] | None:
         """The first of some codes for one thing that has a mapping, as `SYSTEM|CODE` or alone, and what it maps to."""

@@ -119,7 +119,7 @@ class Adviser:
 
 
 def _with(stored: Timelines, terms: list[Term], now: int) -> Timelines:
-    assert stored.reported
+    assert stored.reported is not None
     [patient_id], book = stored.patient_ids, stored.codebook
     drafts = Records.of([Record(patient_id, term, now, known_at=now) for term in terms])
     drafts.rows["seq"] = drafts.rows["record"] = stored.rows["seq"].max(initial=-1) + 1 + np.arange(len(drafts))

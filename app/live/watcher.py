@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from app.errors import Unavailable, WardcastError, trace_without_data
@@ -26,8 +26,8 @@ _COMPLAIN_SECONDS = 60
 
 
 class Watcher:
-    def __init__(self, site: Site, now: Callable[[], int] = clock.now) -> None:
-        self._site, self._store, self._now = site, site.store, now
+    def __init__(self, site: Site) -> None:
+        self._site, self._store = site, site.store
         self._predictor = Predictor(site)
         self._triage = Triage(site, self._predictor)
         self._watched = lru_cache(maxsize=64)(Watched)
@@ -36,7 +36,7 @@ class Watcher:
 
     def step(self) -> bool:
         """One round. False if there was nothing to do, or another watcher is at it."""
-        store, now = self._store, self._now()
+        store, now = self._store, clock.now()
         with store.database.alone("watcher") as alone:
             if not alone:
                 return False
@@ -49,7 +49,7 @@ class Watcher:
 
     def warm(self) -> None:
         """Load the rules' kernels before the first result needs them."""
-        now, catalogue = self._now(), self._site.catalogue
+        now, catalogue = clock.now(), self._site.catalogue
         records = Records.of([Record("", Term(LABS, "creatinine"), now, value=80.0)])
         timelines = Timelines.unstored(records, catalogue, now)
         self._triage.update(Round(now, [Change("", now, [now])], timelines, {}), [])
@@ -86,13 +86,13 @@ class Watcher:
         except Unavailable:
             raise
         except Exception as error:
+            self._complain(f"Rescoring failed, and will be tried again: {trace_without_data(error)}")
             if len(patient_ids := sorted({change.patient_id for change in changes})) > 1:
                 for half in (set(patient_ids[::2]), set(patient_ids[1::2])):
                     self._attempt([change for change in changes if change.patient_id in half], watched)
                 return
-            self._complain(f"A patient could not be rescored, and will be tried again: {trace_without_data(error)}")
-            self._store.changes.postpone(changes, self._now() + _RETRY)
-            self._store.watches.postpone(patient_ids[0], self._now() + _RETRY)
+            self._store.changes.postpone(changes, clock.now() + _RETRY)
+            self._store.watches.postpone(patient_ids[0], clock.now() + _RETRY)
             if watched:
                 self._attempt([change._replace(id="") for change in changes], [])
 
@@ -105,7 +105,7 @@ class Watcher:
         for alert in store.alerts.standing(patient_ids):
             alerts.setdefault(alert.patient_id, []).append(alert)
         round, standings = (
-            Round(self._now(), [merged[name] for name in present], timelines, alerts),
+            Round(clock.now(), [merged[name] for name in present], timelines, alerts),
             store.watches.of(patient_ids),
         )
         self._triage.update(round, _rankers(watched))

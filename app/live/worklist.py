@@ -85,9 +85,11 @@ class Triage:
         if panels:
             self._check(histories, panels, round.now)
         unlisted = tests_named(timelines.codebook, self._site.interfaces.current().live.unlisted_tests)
-        listed = [one.earlier or one.rules or not unlisted[timelines.rows["term"][one.rows]].all() for one in panels]
+        listed = [
+            bool(one.earlier or one.rules or not unlisted[timelines.rows["term"][one.rows]].all()) for one in panels
+        ]
         for ranker in rankers:
-            self._rank(ranker, histories, panels, np.flatnonzero(np.array(listed, bool)))
+            self._rank(ranker, histories, panels, np.flatnonzero(listed))
         for panel, wanted in zip(panels, listed, strict=True):
             if wanted:
                 self._enter(round, panel, ranked_by(rankers))

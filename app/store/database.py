@@ -12,16 +12,21 @@ from typing import Any, Self
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
-from app.errors import InvalidInput, Unavailable
-from app.store.dialects import Dialect, PostgreSQL, SQLite, lock_number
+from app.errors import Conflict, InvalidInput, Unavailable
+from app.store.dialects import Dialect, Insertion, PostgreSQL, SQLite, lock_number
 
 REVISION = "0001"
-_POLL_SECONDS, _GIVE_UP_SECONDS = 0.001, 60
+_POLL_SECONDS, _TRUSTED_SECONDS, _GIVE_UP_SECONDS = 0.001, 0.02, 60
 
 
 class _Held(threading.local):
     connection: sa.Connection | None = None
     in_transaction = False
+    gathered: list[Insertion] | None = None
+
+
+class AlreadyStored(Conflict):
+    pass
 
 
 class Database:
@@ -35,7 +40,7 @@ class Database:
         if url.get_backend_name() in ("postgresql", "postgres"):
             self.dialect: Dialect = PostgreSQL()
             url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
-            options: dict[str, Any] = {"pool_pre_ping": True}
+            options: dict[str, Any] = {}
         elif url.get_backend_name() == "sqlite" and url.database:
             self.dialect, self.file = SQLite(), Path(url.database)
             options = {"connect_args": {"timeout": _POLL_SECONDS, "factory": _PersistentConnection}}
@@ -45,6 +50,18 @@ class Database:
         self.engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True, **options)
         if self.file:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
+        else:
+            sa.event.listen(self.engine, "checkout", self._check)
+
+    def _check(self, connection: Any, record: Any, _: object) -> None:
+        """Ping a connection that has lain idle. To ping a busy one would add a round trip to every message."""
+        now = time.monotonic()
+        idle, record.info["used_at"] = now - record.info.get("used_at", now), now
+        try:
+            if idle > _TRUSTED_SECONDS:
+                connection.execute("")
+        except self.engine.dialect.loaded_dbapi.Error:
+            raise sa.exc.DisconnectionError from None
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
@@ -86,9 +103,27 @@ class Database:
             return self.dialect.query(connection, sql, *parameters)
 
     def append(self, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = "") -> None:
-        if rows:
+        if rows and self._held.gathered is not None:
+            self._held.gathered.append(Insertion(table, names, rows, on_conflict))
+        elif rows:
             with self.connect() as connection:
-                self.dialect.append(connection, table, names, rows, on_conflict)
+                self.dialect.append(connection, [Insertion(table, names, rows, on_conflict)])
+
+    @contextmanager
+    def gathering(self) -> Iterator[sa.Connection]:
+        """A transaction whose `append`s are sent together at its end, so nothing in it may depend on them."""
+        with self.transaction() as connection:
+            if self._held.gathered is not None:
+                yield connection
+                return
+            self._held.gathered = []
+            try:
+                yield connection
+                self.dialect.append(connection, self._held.gathered)
+            except self.engine.dialect.loaded_dbapi.IntegrityError:
+                raise AlreadyStored("It has been stored already.") from None
+            finally:
+                self._held.gathered = None
 
     @contextmanager
     def alone(self, name: str) -> Iterator[bool]:

@@ -6,7 +6,7 @@ Statements here use `?` for parameters. Column names come from the schema, never
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import orjson
@@ -19,8 +19,16 @@ from app.timeline.records import ROW
 # What NULL stands for in each optional numeric column of `records`.
 NULLS = {"end": FOREVER, "replaced_at": FOREVER, "comparator": 0, "retracted": 0}
 _BRACES = str.maketrans("[]", "{}")
-_FEW = 100  # rows, up to which plain Python is quicker than arrays
+FEW = 100  # rows, up to which plain Python is quicker than arrays, and one statement than COPY
+_IN_QUOTES = str.maketrans({'"': '\\"', "\\": "\\\\"})
 Columns = dict[str, Array]
+
+
+class Insertion(NamedTuple):
+    table: str
+    names: Sequence[str]
+    rows: Sequence[Any]
+    on_conflict: str = ""
 
 
 class Dialect(Protocol):
@@ -43,10 +51,8 @@ class Dialect(Protocol):
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
         """In a numeric array, NaN and the values in `NULLS` are stored as NULL."""
 
-    def append(
-        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
-    ) -> None:
-        """Insert tuples, all or nothing, also outside a transaction."""
+    def append(self, connection: sa.Connection, insertions: Sequence[Insertion]) -> None:
+        """Insert tuples. One insertion is all or nothing also outside a transaction."""
 
 
 @contextmanager
@@ -68,12 +74,17 @@ def _in_use(columns: Columns) -> Iterator[tuple[str, Array, Array | None]]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
+    return '"' + '", "'.join(names) + '"'
 
 
-def _insertion(table: str, names: Sequence[str], on_conflict: str = "") -> str:
-    clause = on_conflict and f" ON CONFLICT {on_conflict}"
-    return f"INSERT INTO {table} ({_listed(names)}) VALUES ({', '.join('?' * len(names))}){clause}"
+def _insertion(table: str, names: Sequence[str], on_conflict: str = "", source: str = "") -> str:
+    source = source or f"VALUES ({', '.join('?' * len(names))})"
+    return f"INSERT INTO {table} ({_listed(names)}) {source}{on_conflict and ' ON CONFLICT '}{on_conflict}"
+
+
+def selected(names: Iterable[str]) -> str:
+    """Columns of `records`, with what NULL stands for in its place."""
+    return ", ".join(f'coalesce("{name}", {NULLS[name]})' if name in NULLS else f'"{name}"' for name in names)
 
 
 def overwriting(key: Sequence[str], names: Sequence[str]) -> str:
@@ -86,7 +97,7 @@ def lock_number(name: str) -> int:
     return zlib.crc32(f"wardcast {name}".encode())
 
 
-def _cells(columns: Columns) -> tuple[list[str], list[tuple[Any, ...]]]:
+def as_tuples(columns: Columns) -> tuple[list[str], list[tuple[Any, ...]]]:
     names, values = [], []
     for name, column in columns.items():
         cells = column.tolist()
@@ -104,9 +115,7 @@ class SQLite:
     for_update = ""
     in_list = "IN (SELECT value FROM json_each(?))"
     select_list = "SELECT value FROM json_each(?) WHERE true"  # the WHERE lets ON CONFLICT follow
-    _fields = ", ".join(
-        f'ifnull("{name}", {NULLS[name]})' if name in NULLS else f'"{name}"' for name in ROW.names or ()
-    )
+    _fields = selected(ROW.names or ())
 
     def as_list(self, values: Sequence[Any]) -> Any:
         return orjson.dumps(values).decode()
@@ -123,9 +132,6 @@ class SQLite:
             return np.fromiter(cursor.execute(f"SELECT {self._fields} FROM records WHERE {where}", parameters), ROW)
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
-        if len(columns["seq"]) <= _FEW:
-            self.append(connection, table, *_cells(columns))
-            return
         names, values = [], []
         for name, column, null in _in_use(columns):
             names.append(name)
@@ -133,14 +139,13 @@ class SQLite:
         with _cursor(connection) as cursor:
             cursor.executemany(_insertion(table, names), zip(*values, strict=True))
 
-    def append(
-        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
-    ) -> None:
+    def append(self, connection: sa.Connection, insertions: Sequence[Insertion]) -> None:
         with _cursor(connection) as cursor:
             alone = not cursor.connection.in_transaction
             if alone:
                 cursor.execute(self.begin)
-            cursor.executemany(_insertion(table, names, on_conflict), rows)
+            for table, names, rows, on_conflict in insertions:
+                cursor.executemany(_insertion(table, names, on_conflict), rows)
             if alone:
                 cursor.execute("COMMIT")
 
@@ -162,25 +167,26 @@ class PostgreSQL:
     _wire = ROW.newbyteorder(">")
 
     def as_list(self, values: Sequence[Any]) -> Any:
-        # The driver takes a microsecond an element over a list; numbers are safe to write out directly.
-        return str(list(values)).translate(_BRACES) if values and isinstance(values[0], int) else list(values)
+        # An array's literal: the driver is slow to convert a list.
+        if values and isinstance(values[0], int):
+            return str(list(values)).translate(_BRACES)
+        return "{" + ",".join(f'"{value.translate(_IN_QUOTES)}"' for value in values) + "}"
 
     def lock(self, connection: sa.Connection, name: str) -> None:
         self.query(connection, "SELECT pg_advisory_xact_lock(?)", lock_number(name))
 
     def query(self, connection: sa.Connection, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
-        with _cursor(connection, binary=True) as cursor:
-            cursor.execute(sql.replace("?", "%s"), parameters)
-            return cursor.fetchall() if cursor.description else []
+        pooled: Any = connection.connection
+        if not (cursor := pooled.info.get("cursor")):  # a new one looks up how to convert each type again
+            cursor = pooled.info["cursor"] = pooled.driver_connection.cursor(binary=True)
+        cursor.execute(sql.replace("?", "%s"), parameters)
+        return cursor.fetchall() if cursor.pgresult.nfields else []
 
     def read_rows(self, connection: sa.Connection, where: str, *parameters: Any) -> Array:
         [(packed,)] = self.query(connection, f"SELECT {self._packed} FROM records WHERE {where}", *parameters)
         return np.frombuffer(packed or b"", self._wire).astype(ROW)
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
-        if len(columns["seq"]) <= _FEW:
-            self.append(connection, table, *_cells(columns))
-            return
         import pyarrow as pa  # slow to import, and most commands never write in bulk
         from pyarrow import csv
 
@@ -190,16 +196,22 @@ class PostgreSQL:
         with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({_listed(arrays)}) FROM STDIN CSV") as copy:
             copy.write(memoryview(text.getvalue()).cast("B"))
 
-    def append(
-        self, connection: sa.Connection, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = ""
-    ) -> None:
-        if len(rows) == 1:  # COPY would take two round trips
-            self.query(connection, _insertion(table, names, on_conflict), *rows[0])
-            return
-        if on_conflict:
-            with _cursor(connection) as cursor:
-                cursor.executemany(_insertion(table, names, on_conflict).replace("?", "%s"), rows)
-            return
-        with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({_listed(names)}) FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+    def append(self, connection: sa.Connection, insertions: Sequence[Insertion]) -> None:
+        """In one statement, as each round trip costs more than the rows of a message do."""
+        steps, parameters = [], []
+        for table, names, rows, on_conflict in insertions:
+            if len(rows) == 1:
+                steps.append(_insertion(table, names, on_conflict))
+                parameters += rows[0]
+            elif len(rows) <= FEW or on_conflict:
+                source = f"SELECT {_listed(names)} FROM json_populate_recordset(NULL::{table}, ?)"
+                steps.append(_insertion(table, names, on_conflict, source))
+                objects = [dict(zip(names, row, strict=True)) for row in rows]
+                parameters.append(orjson.dumps(objects, lambda raw: f"\\x{raw.hex()}").decode())
+            else:
+                with _cursor(connection) as cursor, cursor.copy(f"COPY {table} ({_listed(names)}) FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+        if steps:
+            earlier = ", ".join(f"step{place} AS ({step})" for place, step in enumerate(steps[:-1]))
+            self.query(connection, f"WITH {earlier} {steps[-1]}" if earlier else steps[-1], *parameters)

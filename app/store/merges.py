@@ -37,9 +37,8 @@ class MergeStore:
             if retired in ends:
                 raise Conflict("The retired id was merged into another patient before. Undo that merge first.")
             theirs, ours = self._records.versions(retired), self._records.versions(survivor)
-            first = int(ours.rows["seq"].max(initial=-1)) + 1
             added = self._records.write(_to_copy(theirs, ours).renamed({retired: survivor})).added
-            now = clock.now()
+            first, now = int(added.rows["seq"].min()) if len(added) else 0, clock.now()
             self._database.append("merges", _COLUMNS, [(retired, survivor, first, first + len(added), now)])
             sql = "UPDATE patients SET survivor = ? WHERE patient_id = ? OR survivor = ?"
             self._database.query(sql, survivor, retired, retired)

@@ -48,7 +48,13 @@ class MessageStore:
 
     def keep(self, messages: Sequence[Message]) -> None:
         """One that is here already gets its new outcome."""
-        self._database.append("messages", Message._fields, messages, _OUTCOME)
+        self._database.append(
+            "messages", Message._fields, list({one.digest: one for one in messages}.values()), _OUTCOME
+        )
+
+    def add(self, message: Message) -> None:
+        """Fails its transaction if the message is here already."""
+        self._database.append("messages", Message._fields, [message])
 
     def state_of(self, digest: str) -> MessageState | None:
         found = self._database.query("SELECT state FROM messages WHERE digest = ?", digest)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -15,11 +15,12 @@ from app.progress import SILENT, Progress
 from app.store import schema
 from app.store.changes import ChangeQueue, changes_of
 from app.store.database import Database
+from app.store.dialects import FEW, as_tuples, overwriting, selected
 from app.timeline import clock
 from app.timeline.catalogue import Catalogue
-from app.timeline.clock import FOREVER
+from app.timeline.clock import FOREVER, UNSET
 from app.timeline.codebook import Codebook
-from app.timeline.records import ROW, TEXT_FIELDS, Record, Records, Term
+from app.timeline.records import NO_RECORDS, PATIENTS, ROW, TEXT_FIELDS, Record, Records, Term, text_columns
 from app.timeline.timelines import Timelines
 from app.timeline.versions import Settlement, settle
 
@@ -29,7 +30,17 @@ PATIENTS_A_READ = 1000
 _BULK = 1000  # rows
 _SHIFTED_FROM = 0.01  # with more of its records in the future, data was moved there to de-identify it
 
+_COUNTED = ("number", "patient_id", "next_seq")
+_RECOUNTED = overwriting(["number"], ["next_seq"])
+_RECORD, _WHOLE_ROW = selected(Record._fields[1:]), selected([*(ROW.names or ()), *TEXT_FIELDS])
+
 TermFilter = Callable[[Codebook], Array]
+
+
+class _Patient(NamedTuple):
+    number: int
+    next_seq: int
+    survivor: str | None
 
 
 class RecordStore:
@@ -46,17 +57,12 @@ class RecordStore:
         """Store what is new in `records`, all or nothing. `reported` results go on the worklist whatever their age."""
         self.prepare(records)
         now = now or clock.now()
-        with self._database.transaction() as connection:
-            records, numbers = self._lock_patients(connection, records)
+        with self._database.gathering() as connection:
+            records, numbers, next_seq = self._lock_patients(connection, records)
             arriving = records.renumbered({}, self._term_numbers)
-            next_seq = self._next_seq(connection, numbers)
-            where, parameters = self._related_to(arriving) if next_seq.any() else ("", [])
-            stored = replace(arriving, rows=arriving.rows[:0], texts={})
-            if where:
-                stored = self._read(connection, arriving.patient_ids, numbers, where, parameters, with_text=True)
-                stored = stored.take(stored.rows["seq"].argsort(kind="stable"))
+            stored = self._related(connection, arriving, numbers) if next_seq.any() else NO_RECORDS
             settled = settle(stored, arriving, self._codebook, next_seq, now, restating)
-            self._append(connection, settled, numbers)
+            self._append(connection, settled, numbers, next_seq)
             self._changes.add(changes_of(settled, self._codebook, now, reported))
         if len(records) > _BULK:
             self._database.give_way()
@@ -67,30 +73,22 @@ class RecordStore:
         self._refuse_mixing(records.patient_ids)
         self._register(records.terms)
 
-    def current(self, patient_id: str, prefix: str) -> list[Record]:
-        """The newest version, which may be a retraction, of each record whose id begins with `prefix`."""
-        names = ", ".join(f'"{name}"' for name in Record._fields[1:])
+    def current(self, patient_id: str, prefixes: Sequence[str]) -> list[Record]:
+        """The newest version, which may be a retraction, of each record whose id begins with one of `prefixes`."""
         whose = "SELECT coalesce(survivor, patient_id) FROM patients WHERE patient_id = ?"
+        begins = " OR ".join(["substr(id, 1, ?) = ?"] * len(prefixes))
         found = self._database.query(
-            f"SELECT {names} FROM records WHERE patient = (SELECT number FROM patients WHERE patient_id = ({whose}))"
-            " AND replaced_at IS NULL AND substr(id, 1, ?) = ? ORDER BY record",
-            *(patient_id, len(prefix), prefix),
+            f"SELECT {_RECORD} FROM records WHERE patient = (SELECT number FROM patients WHERE patient_id = ({whose}))"
+            f" AND replaced_at IS NULL AND ({begins}) ORDER BY record",
+            *(patient_id, *(part for prefix in prefixes for part in (len(prefix), prefix))),
         )
         terms = (self.codebook() if any(row[0] >= len(self._codebook) for row in found) else self._codebook).terms
-        records = (Record(patient_id, terms[row[0]], *row[1:]) for row in found)
-        return [
-            one._replace(
-                end=FOREVER if one.end is None else one.end,
-                comparator=one.comparator or 0,
-                retracted=one.retracted or 0,
-            )
-            for one in records
-        ]
+        return [Record(patient_id, terms[row[0]], *row[1:]) for row in found]
 
     def versions(self, patient_id: str) -> Records:
         """Every row under an id, in order of arrival, also if the patient has been merged. It locks them."""
         with self._database.connect() as connection:
-            numbers = np.array([self._locked(connection, [patient_id])[patient_id][0]], "i4")
+            numbers = np.array([self._locked(connection, [patient_id])[patient_id].number], "i4")
             records = self._read(connection, [patient_id], numbers, "seq >= ?", [0], with_text=True)
         return records.take(records.rows["seq"].argsort())
 
@@ -202,31 +200,36 @@ class RecordStore:
         theirs = self._surviving_numbers(connection, survivors) if survivors else {}
         return {name: theirs.get(survivor, number) for name, number, survivor in found}
 
-    def _locked(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, tuple[int, str | None]]:
-        """Each patient's number and survivor. Writers insert, and then lock, in one order: they cannot deadlock."""
-        sql = f"SELECT patient_id, number, survivor FROM patients WHERE patient_id {self._sql.in_list}"
+    def _locked(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, _Patient]:
+        """Writers insert, and then lock, in one order, so that they cannot deadlock."""
+        columns = f"patient_id, {', '.join(_Patient._fields)}"
+        sql = f"SELECT {columns} FROM patients WHERE patient_id {self._sql.in_list}"
         locking, listed = f"{sql} ORDER BY number {self._sql.for_update}", self._sql.as_list(patient_ids)
         alone = len(patient_ids) == 1
         found = self._sql.query(connection, locking if alone else sql, listed)
         if missing := sorted(set(patient_ids).difference(row[0] for row in found)):
-            insertion = f"INSERT INTO patients (patient_id) {self._sql.select_list} ON CONFLICT DO NOTHING"
-            self._sql.query(connection, insertion, self._sql.as_list(missing))
-        if missing or not alone:
+            sql = (
+                f"INSERT INTO patients (patient_id) {self._sql.select_list} ON CONFLICT DO NOTHING RETURNING {columns}"
+            )
+            found = self._sql.query(connection, sql, self._sql.as_list(missing))
+        if not (alone and found):
             found = self._sql.query(connection, locking, listed)
-        return {name: (number, survivor) for name, number, survivor in found}
+        return {row[0]: _Patient(*row[1:]) for row in found}
 
-    def _lock_patients(self, connection: sa.Connection, records: Records) -> tuple[Records, Array]:
-        """What is sent about a merged patient is their survivor's."""
+    def _lock_patients(self, connection: sa.Connection, records: Records) -> tuple[Records, Array, Array]:
+        """The records, with what is sent about a merged patient now their survivor's; their numbers; the next `seq`."""
         found = self._locked(connection, records.patient_ids)
-        if moved := {name: survivor for name, (_, survivor) in found.items() if survivor}:
-            return self._lock_patients(connection, records.renamed(moved))
-        return records, np.array([found[name][0] for name in records.patient_ids], "i4")
-
-    def _next_seq(self, connection: sa.Connection, numbers: Array) -> Array:
-        last = "SELECT seq FROM records WHERE patient = number ORDER BY seq DESC LIMIT 1"
-        sql = f"SELECT number, coalesce(({last}) + 1, 0) FROM patients WHERE number {self._sql.in_list}"
-        found = dict(self._sql.query(connection, sql, self._sql.as_list(numbers.tolist())))
-        return np.array([found[number] for number in numbers.tolist()], "i8")
+        if moved := {name: one.survivor for name, one in found.items() if one.survivor}:
+            renamed = records.renamed(moved)
+            # A retired id's sex and birth date were often placeholders, so they go behind the survivor's own.
+            guessed = np.array(
+                [term.table == PATIENTS and term.code in ("sex", "birth_date") for term in records.terms]
+            )
+            theirs = np.array([name in moved for name in records.patient_ids])
+            renamed.rows["known_at"][guessed[records.rows["term"]] & theirs[records.rows["patient"]]] = UNSET - 1
+            return self._lock_patients(connection, renamed)
+        numbers, next_seq = np.array([found[name][:2] for name in records.patient_ids], "i4").reshape(-1, 2).T
+        return records, numbers.copy(), next_seq
 
     def _among(self, wanted: Array) -> tuple[str, list[Any]]:
         """A further condition on the term. One that this process has not met yet passes, as it may be wanted too."""
@@ -237,9 +240,19 @@ class RecordStore:
         listed = self._sql.as_list(np.flatnonzero(wanted).tolist())
         return f" AND (term {self._sql.in_list} OR term >= ?)", [listed, len(wanted)]
 
+    def _related(self, connection: sa.Connection, arriving: Records, numbers: Array) -> Records:
+        """In order of `seq`: each stored version that an arriving row could be a version of."""
+        if len(numbers) == 1 and len(arriving) <= _BULK and None not in (ids := set(arriving.text("id"))):
+            sql = f"SELECT {_WHOLE_ROW} FROM records WHERE patient = ? AND id {self._sql.in_list} ORDER BY seq"
+            found = self._sql.query(connection, sql, int(numbers[0]), self._sql.as_list(list(ids)))
+            rows = np.array([(0, *row[1 : -len(TEXT_FIELDS)]) for row in found], ROW)
+            if len(rows) and rows["term"].max() >= len(self._codebook):
+                self._refresh(connection)
+            return Records(arriving.patient_ids, self._codebook.terms, rows, text_columns(found))
+        stored = self._read(connection, arriving.patient_ids, numbers, *self._related_to(arriving), with_text=True)
+        return stored.take(stored.rows["seq"].argsort(kind="stable"))
+
     def _related_to(self, arriving: Records) -> tuple[str, list[Any]]:
-        if "id" in arriving.texts and len(arriving) <= _BULK and None not in (ids := set(arriving.texts["id"])):
-            return f"id {self._sql.in_list}", [self._sql.as_list(list(ids))]
         times, tables = arriving.rows["time"], self._codebook.hashes[:, 0]
         period = [int(times.min()), int(times.max())] if len(times) else [1, 0]
         condition, values = self._among(np.isin(tables, tables[np.flatnonzero(np.bincount(arriving.rows["term"]))]))
@@ -270,19 +283,35 @@ class RecordStore:
     def _texts(self, connection: sa.Connection, rows: Array, where: str, parameters: Sequence[Any]) -> dict[str, Array]:
         names = ", ".join(TEXT_FIELDS)
         sql = f"SELECT patient, seq, {names} FROM records WHERE {where} AND coalesce({names}) IS NOT NULL"
-        found = {row[:2]: row[2:] for row in self._sql.query(connection, sql, *parameters)}
-        if not found:
+        if not (found := self._sql.query(connection, sql, *parameters)):
             return {}
-        nothing = (None,) * len(TEXT_FIELDS)
-        keys = zip(rows["patient"].tolist(), rows["seq"].tolist(), strict=True)
-        columns = zip(*(found.get(key, nothing) for key in keys), strict=True)
-        return {name: np.array(cells, object) for name, cells in zip(TEXT_FIELDS, columns, strict=True) if any(cells)}
+        keys, wanted = (
+            rows["patient"].astype("i8") << 32 | rows["seq"],
+            np.array([row[0] << 32 | row[1] for row in found]),
+        )
+        order = keys.argsort()
+        place = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
+        read = keys[place] == wanted  # a row may have been stored between the two queries
+        texts = {}
+        for name, cells in text_columns(found).items():
+            texts[name] = np.full(len(rows), None)
+            texts[name][place[read]] = cells[read]
+        return texts
 
-    def _append(self, connection: sa.Connection, settled: Settlement, numbers: Array) -> None:
+    def _append(self, connection: sa.Connection, settled: Settlement, numbers: Array, next_seq: Array) -> None:
         if len(added := settled.added):
             added = added.take(numbers[added.rows["patient"]].argsort(kind="stable"))
             columns = {name: added.rows[name] for name in ROW.names or ()} | added.texts
-            self._sql.insert(connection, "records", {**columns, "patient": numbers[added.rows["patient"]]})
+            columns["patient"] = numbers[added.rows["patient"]]
+            if len(added) <= FEW:
+                self._database.append("records", *as_tuples(columns))
+            else:
+                self._sql.insert(connection, "records", columns)
+            counts = np.bincount(added.rows["patient"], minlength=len(numbers))
+            patients = zip(
+                numbers.tolist(), added.patient_ids, (next_seq + counts).tolist(), counts.tolist(), strict=True
+            )
+            self._database.append("patients", _COUNTED, [row[:3] for row in patients if row[3]], _RECOUNTED)
         if len(settled.replaced):
             records = schema.records.c
             statement = schema.records.update().values(replaced_at=sa.bindparam("when"))

@@ -32,6 +32,7 @@ patients = Table(
     metadata,
     Column("number", Integer, primary_key=True),
     Column("patient_id", Text, nullable=False, unique=True),
+    Column("next_seq", Integer, nullable=False, server_default="0"),
     Column("survivor", Text),  # of a merged patient: the id at the end of the chain
 )
 

@@ -53,7 +53,7 @@ class SearchStore:
             for table, rows in parts:
                 if rows:
                     names = ("search", *rows[0]._fields)
-                    self._database.dialect.append(connection, table.name, names, [(search, *row) for row in rows])
+                    self._database.append(table.name, names, [(search, *row) for row in rows])
 
     def get(self, search: str) -> dict[str, Any]:
         """By its id, or `latest`."""

@@ -20,8 +20,7 @@ class TrainingStore:
             connection.execute(training_patients.delete().filter_by(training=training))
         for start in range(0, len(patient_ids), _ROWS_A_WRITE):
             rows = [(training, name) for name in patient_ids[start : start + _ROWS_A_WRITE]]
-            with self._database.transaction() as connection:
-                self._database.dialect.append(connection, training_patients.name, ("training", "patient_id"), rows)
+            self._database.append(training_patients.name, ("training", "patient_id"), rows)
 
     def patients(self, training: str) -> frozenset[str] | None:
         """Under every id that merges have given them. None for a model that was trained on another database."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,12 @@ def take_rows(rows: Array, index: Array) -> Array:
 
 def join_rows(parts: Sequence[Array]) -> Array:
     return np.concatenate([part.view(_OPAQUE) for part in parts or [blank_rows(0)]]).view(ROW)
+
+
+def text_columns(rows: Sequence[Sequence[Any]]) -> dict[str, Array]:
+    """Those in use, of rows that end in the `TEXT_FIELDS`."""
+    columns = zip(TEXT_FIELDS, list(zip(*rows, strict=True))[-len(TEXT_FIELDS) :], strict=False)
+    return {name: np.array(cells, object) for name, cells in columns if any(cells)}
 
 
 class Term(NamedTuple):
@@ -105,9 +111,7 @@ class Records:
             )
             for one in records
         ]
-        columns = zip(TEXT_FIELDS, list(zip(*records, strict=True))[-len(TEXT_FIELDS) :], strict=False)
-        texts = {name: np.array(cells, object) for name, cells in columns if any(cells)}
-        return cls(list(patients), list(terms), np.array(rows, ROW), texts)
+        return cls(list(patients), list(terms), np.array(rows, ROW), text_columns(records))
 
     def __len__(self) -> int:
         return len(self.rows)

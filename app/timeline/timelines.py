@@ -71,7 +71,7 @@ class Timelines:
         """Each record's current version in place of all its versions, known from its first or from its own time."""
         rows = join_rows([self.rows])
         if known_when_taken:
-            rows["known_at"] = DAWN
+            rows["known_at"] = np.minimum(rows["known_at"], rows["time"])
         else:
             _, record = np.unique(rows["patient"].astype("i8") << 32 | rows["record"], return_inverse=True)
             first = np.full(len(rows), FOREVER)

@@ -27,6 +27,7 @@ def upgrade() -> None:
         "patients",
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("patient_id", sa.Text, nullable=False, unique=True),
+        sa.Column("next_seq", sa.Integer, nullable=False, server_default="0"),
         *_optional(sa.Text, "survivor"),
     )
     wording = ("table", "code", "kind", "unit", "specimen", "route")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from app.intake import cells
-from app.intake.draft import Refusal
+from app.intake.draft import FACTS, Refusal
 from app.intake.hl7.context import Context
 from app.intake.hl7.syntax import DUPLICATE_KEY, MISSING, NULL, UNKNOWN_KEY, Segment
 from app.store.identifiers import Identifier
@@ -77,12 +77,15 @@ def patient_of(context: Context, pid: Segment) -> str:
         died = context.time(pid, 29)
     except Refusal as fault:  # a result must not wait on a mistyped birthday
         context.passing_over(fault)
-    if aliases := {Identifier(_KIND, one.value, one.authority, patient_id) for one in ids if one.authority}:
+    aliases = {Identifier(_KIND, one.value, one.authority, patient_id) for one in ids if one.authority}
+    if not draft.store.identifiers.remembers(aliases):
         known = draft.store.identifiers.find(_KIND, [one.value for one in aliases])
         if own and own.authority and not context.sender.authority:
             _refuse_namesake(context, pid, patient_id, own, known, born)
         draft.identifiers += aliases.difference(known)
     registry = context.header.type == "ADT"
+    if registry:
+        draft.read_ahead(patient_id, [*FACTS, context.id("visit"), context.id("diagnosis")])
     if registry and died is None and (pid.raw(29) == NULL or pid.get(30).upper() == "N"):
         died = FOREVER
     draft.person(patient_id, _SEXES.get(pid.get(8).upper()), born, died, decisive=registry)
