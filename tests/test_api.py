@@ -189,14 +189,17 @@ def test_requests_that_arrive_together_each_get_their_own_answer(served):
 def test_a_prediction_reads_the_store_twice(served, monkeypatch):
     ask(served, PATIENTS[0])
     database, calls = served.app.state.site.store.database, []
-    for name in ("_surviving_numbers", "_read"):
-        original = getattr(records := served.app.state.site.store.records, name)
-        monkeypatch.setattr(records, name, lambda *given, call=original: calls.append(call.__name__) or call(*given))
+    for name in ("query", "read_rows"):
+        original = getattr(database.dialect, name)
+        monkeypatch.setattr(
+            database.dialect, name, lambda *given, call=original: calls.append(given[1]) or call(*given)
+        )
     sa.event.listen(
         database.engine, "before_cursor_execute", lambda *event: "api_keys" in event[2] or calls.append(event[2])
     )
     ask(served, PATIENTS[1])
-    assert calls == ["_surviving_numbers", "_read"]
+    reads = {call.rpartition(" WHERE ")[2] for call in calls if not call.startswith("INSERT INTO predictions")}
+    assert len(reads) == 2
 
 
 def test_the_docs_load_nothing_from_outside(client):

@@ -185,7 +185,8 @@ def test_an_alert_waits_for_tau_and_comes_once_an_episode(modelled, clocked, mon
     assert len(modelled.store.predictions.newest(99)) == (32 if mode == "on" else 0)
 
 
-def test_only_a_correction_of_its_cause_withdraws_an_alert(modelled, clocked, monkeypatch):
+@pytest.mark.parametrize("then", ["on", "off"])
+def test_only_a_correction_of_its_cause_withdraws_an_alert(modelled, clocked, monkeypatch, then):
     scripted(monkeypatch, lambda rates: len(rates) and rates[-1] > 100)
     modelled.registry.set_watch("fcpm", "on")
     write(modelled, labs=[lab(0, 70, "heart_rate", id="0"), lab(1, 170, "heart_rate", id="1")])
@@ -193,6 +194,7 @@ def test_only_a_correction_of_its_cause_withdraws_an_alert(modelled, clocked, mo
     clocked(3)
     write(modelled, labs=[lab(1.5, 70, "heart_rate"), lab(0, 75, "heart_rate", id="0")])
     assert [one["state"] for one in alerts(modelled)] == ["open"]
+    modelled.registry.set_watch("fcpm", then)
     write(modelled, labs=[lab(1, 70, "heart_rate", id="1")])
     assert [one["state"] for one in alerts(modelled)] == ["withdrawn"]
 
@@ -328,3 +330,12 @@ def test_the_log_is_judged_on_finished_horizons_only(modelled):
     assert (report["precision"]["value"], report["events_caught"]["value"]) == (1 / 3, 1 / 3)
     assert (report["lead_hours"]["median"], report["alerts_per_day"]) == (3, 3 / (42 / 24))
     assert "Too few events" in report["findings"][0]["text"]
+
+
+def test_a_baseline_that_arrives_late_reopens_and_alerts(site, clocked):
+    clocked(30)
+    send(site, oru(obx(200, code="creatinine", unit="umol/L"), taken=29, reported=29, sent=29))
+    site.store.worklist.review(listed(site)[0]["id"], 1, "key", None, None)
+    send(site, oru(obx(70, code="creatinine", unit="umol/L"), taken=5, reported=30, order="2", sent=30))
+    assert [(one["time"], one["level"]) for one in listed(site)] == [(at(29), "critical"), (at(5), "unscored")]
+    assert "kidney injury stage 2" in alerts(site)[0]["text"]

@@ -11,7 +11,7 @@ from app.api.guard import Filter, Page, Paging, guarded_router, insist_on, key_o
 from app.api.problems import json_response
 from app.live import status
 from app.live.alerts import acknowledge
-from app.live.worklist import LEVELS
+from app.live.entries import LEVELS
 from app.store.alerts import AlertState
 from app.stored import Options
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from app.errors import WardcastError
 from app.live import status
-from app.live.worklist import LEVELS
+from app.live.entries import LEVELS
 from app.site import Site
 
 _REQUESTS = Histogram(

@@ -8,8 +8,9 @@ from typing import IO, Any
 
 from app.cli.display import print_json, progress_bar
 from app.errors import InvalidInput, TooLarge
-from app.feeds.files import MessageSummary, turn
+from app.feeds.files import turn
 from app.feeds.importing import SUFFIXES, Importer, Part
+from app.feeds.summary import MessageSummary
 from app.intake.cells import DateOrder
 from app.intake.importer import private_file
 from app.intake.mappings import read_mapping

@@ -5,9 +5,10 @@ from typing import Any
 
 from app.cli.display import print_items, print_json, print_table, progress_bar
 from app.errors import InvalidInput, Unavailable
+from app.live.entries import LEVELS
 from app.live.logged import LogQuestion, judge_log, log_order
 from app.live.watcher import Watcher
-from app.live.worklist import LEVELS, stored_results, tests_named
+from app.live.worklist import stored_results, tests_named
 from app.progress import Progress
 from app.settings import read_settings
 from app.site import Site

@@ -7,54 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Literal
-
-import orjson
-from pydantic import BaseModel, Field
+from typing import IO, Any
 
 from app.errors import InvalidInput, TooLarge
 from app.feeds import hl7
-from app.feeds.bundles import read_bundle, take_bundle
-from app.feeds.fhir import Intake, type_of, unstored, valid_id
-from app.intake.draft import Refusal
+from app.feeds.bulk import A_COMMIT, replay_resources, take_lines
+from app.feeds.fhir import Intake
+from app.feeds.summary import Format, MessageSummary
 from app.intake.expansion import refuse_expansion
-from app.intake.fhir.models import MODELS, REFERRED_TO
+from app.intake.fhir.models import REFERRED_TO
 from app.intake.hl7.batches import check_counts, is_hl7, messages_in
 from app.interfaces import FHIR
 from app.progress import Progress
 from app.site import Site
-from app.store.messages import Message
 
-Format = Literal["hl7", "fhir"]
 MAX_RESOURCE_MB = 256
-_A_COMMIT = 500
-_FAULTS_SHOWN = 20
 _TYPE = re.compile(rb'"resourceType"\s*:\s*"(\w+)"')
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-
-
-class MessageFault(BaseModel):
-    place: str
-    cause: str
-
-
-class MessageSummary(BaseModel):
-    file: str
-    format: Format
-    stored: int = Field(0, description="Messages or resources.")
-    unchanged: int = Field(0, description="Sent before.")
-    ignored: int = Field(0, description="In order, and of a kind that holds nothing to store.")
-    rejected: int = Field(0, description="Kept, to be replayed.")
-    faults: list[MessageFault] = Field([], description="The first 20; /v1/messages has them all.")
-
-    def reject(self, place: str, cause: str) -> None:
-        self.rejected += 1
-        self.faults += [MessageFault(place=place, cause=cause)] * (len(self.faults) < _FAULTS_SHOWN)
-
-    def count(self, effect: str | None) -> None:
-        self.ignored += effect in (None, "ignored")
-        self.unchanged += effect == "unchanged"
-        self.stored += effect in ("created", "updated", "stored")
 
 
 @contextmanager
@@ -149,80 +118,10 @@ def _fhir(site: Site, content: IO[bytes], summary: MessageSummary) -> Iterator[N
             for number, line in _lines(content)
             if early == all(name.decode() in REFERRED_TO for name in _TYPE.findall(line) or [b""])
         )
-        while batch := list(islice(lines, _A_COMMIT)):
+        while batch := list(islice(lines, A_COMMIT)):
             failed = take_lines(intake, batch, summary)
             intake.commit(lambda: site.store.messages.keep(failed))  # noqa: B023 (it is called at once)
             provided |= early
             yield
     if provided:
         replay_resources(site, site.store.messages.in_order(sender=FHIR, state="waiting"), None)
-
-
-def take_lines(intake: Intake, lines: list[tuple[int, bytes]], summary: MessageSummary) -> list[Message]:
-    """Stages them, and gives back those that failed."""
-    failed: list[Message] = []
-    read: list[tuple[int, Any]] = []
-    for number, line in lines:
-        try:
-            read.append((number, orjson.loads(line)))
-        except orjson.JSONDecodeError as error:
-            cause = f"is not valid JSON in UTF-8, at line {number + error.lineno - 1}, column {error.colno}"
-            summary.reject(f"line {number}", cause)
-            failed.append(unstored(line.decode("latin-1"), "failed", InvalidInput(cause))._replace(raw=line))
-    for type in MODELS:
-        ids = (valid_id(one.get("id")) for _, one in read if isinstance(one, dict) and one.get("resourceType") == type)
-        intake.shelf.fetch(type, filter(None, ids))
-    for number, content in sorted(read, key=lambda pair: isinstance(pair[1], dict) and "link" in pair[1]):
-        for place, part, fault in _take(intake, content, summary):
-            summary.reject(f"line {number}{place}", str(fault))
-            failed.append(unstored(part, "waiting" if getattr(fault, "code", "") == "not-found" else "failed", fault))
-    return failed
-
-
-def _take(intake: Intake, content: Any, summary: MessageSummary) -> list[tuple[str, Any, InvalidInput]]:
-    try:
-        if (type := type_of(content)) == "Bundle":
-            return _take_bundle(intake, content, summary)
-        if type not in MODELS:
-            summary.count(None)
-            return []
-        if (type, id := valid_id(content.get("id"))) in intake.shelf.staged:
-            intake.commit()
-        summary.count((intake.put(content, id) if id else intake.create(content)).effect)
-        return []
-    except InvalidInput as error:
-        return [("", content, error)]
-
-
-def _take_bundle(intake: Intake, content: Any, summary: MessageSummary) -> list[tuple[str, Any, InvalidInput]]:
-    bundle = read_bundle(content)
-    intake.commit()
-    try:
-        results = take_bundle(intake, bundle)
-    except Refusal:
-        intake.abandon()
-        raise
-    for result in results:
-        if not result.error:
-            summary.count(result.done.effect if result.done else "updated" if result.status == 204 else None)
-    return [
-        (f", entry {place + 1}", entry.resource or {}, result.error)
-        for place, (entry, result) in enumerate(zip(bundle.entry, results, strict=True))
-        if result.error
-    ]
-
-
-def replay_resources(site: Site, messages: Iterator[Message], summary: MessageSummary | None) -> None:
-    """A resource that has been stored since is not overwritten."""
-    summary, intake = summary or MessageSummary(file="", format="fhir"), Intake(site, reported=False)
-    while batch := list(islice(messages, _A_COMMIT)):
-        outcomes = []
-        for message in batch:
-            intake.newer_than, own = message.received_at, MessageSummary(file="", format="fhir")
-            if failed := take_lines(intake, [(1, message.raw)], own):
-                summary.reject(message.id, failed[0].note or "")
-                outcomes.append(message._replace(state=failed[0].state, note=failed[0].note))
-            else:
-                summary.count("stored")
-                outcomes.append(message._replace(state="stored", note=None))
-        intake.commit(lambda: site.store.messages.keep(outcomes))  # noqa: B023 (it is called at once)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from app.errors import InvalidInput
-from app.feeds.files import MessageSummary, format_of, import_messages
+from app.feeds.files import format_of, import_messages
+from app.feeds.summary import MessageSummary
 from app.intake import files
 from app.intake.cells import DateOrder
 from app.intake.files import NotATable, TableFile

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from app.errors import InvalidInput
 from app.feeds import hl7
+from app.feeds.bulk import replay_resources
 from app.feeds.fhir import Intake
-from app.feeds.files import MessageSummary, replay_resources
+from app.feeds.summary import MessageSummary
 from app.intake.draft import MEDICATION
 from app.intake.fhir.models import MODELS, REFERRED_TO
 from app.intake.senders import Coding, Sender

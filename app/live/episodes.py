@@ -34,7 +34,7 @@ class Episodes:
         found = dict(
             zip(patients.tolist(), self._scored(round.timelines, patients, np.full(len(patients), now)), strict=True)
         )
-        self._withdraw(found, standings)
+        self.withdraw(found, standings)
         for patient, prediction in found.items():
             self._advance(patient, prediction, standings.get(round.changes[patient].patient_id))
 
@@ -55,7 +55,7 @@ class Episodes:
     def _warns(self, prediction: dict[str, Any] | None) -> bool:
         return bool(prediction and prediction["label"] == self._warning)
 
-    def _withdraw(self, present: dict[int, dict[str, Any] | None], standings: dict[str, Standing]) -> None:
+    def withdraw(self, present: dict[int, dict[str, Any] | None], standings: dict[str, Standing]) -> None:
         """An alert goes if the records that it saw, as corrected, give no warning, and its episode is over too."""
         round = self._round
         for patient, change in enumerate(round.changes):

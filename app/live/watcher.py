@@ -3,9 +3,10 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
-from app.errors import Unavailable, WardcastError, trace_without_data
+from app.errors import NotFound, Unavailable, WardcastError, trace_without_data
 from app.live.alerts import raise_alerts, withdraw
 from app.live.episodes import Episodes
 from app.live.rounds import Round
@@ -112,6 +113,11 @@ class Watcher:
         for one in watched:
             own = {standing.patient_id: standing for standing in standings if standing.watch == one.key}
             Episodes(self._site, self._predictor, one, round).update(own)
+        alerted = {one.model for name in present if merged[name].revised for one in alerts.get(name, ()) if one.model}
+        for reference in alerted.difference(one.reference for one in watched):  # it has been replaced or turned off
+            with suppress(NotFound, Unavailable):
+                former = self._watched(self._site.registry.get(reference, retired_too=True))
+                Episodes(self._site, self._predictor, former, round).withdraw({}, {})
         keys = {one.key for one in watched}
         round.standings += [  # their model cannot be loaded just now
             one._replace(due_at=round.now + _RETRY)

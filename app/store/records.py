@@ -1,10 +1,9 @@
 """Patients' records: versions go in, timelines come out."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -15,12 +14,14 @@ from app.progress import SILENT, Progress
 from app.store import schema
 from app.store.changes import ChangeQueue, changes_of
 from app.store.database import Database
-from app.store.dialects import FEW, as_tuples, overwriting, selected
+from app.store.dialects import FEW, as_tuples, selected
+from app.store.patients import PatientStore
+from app.store.terms import TermStore
 from app.timeline import clock
 from app.timeline.catalogue import Catalogue
-from app.timeline.clock import FOREVER, UNSET
+from app.timeline.clock import FOREVER
 from app.timeline.codebook import Codebook
-from app.timeline.records import NO_RECORDS, PATIENTS, ROW, TEXT_FIELDS, Record, Records, Term, text_columns
+from app.timeline.records import NO_RECORDS, ROW, TEXT_FIELDS, Record, Records, text_columns
 from app.timeline.timelines import Timelines
 from app.timeline.versions import Settlement, settle
 
@@ -30,26 +31,16 @@ PATIENTS_A_READ = 1000
 _BULK = 1000  # rows
 _SHIFTED_FROM = 0.01  # with more of its records in the future, data was moved there to de-identify it
 
-_COUNTED = ("number", "patient_id", "next_seq")
-_RECOUNTED = overwriting(["number"], ["next_seq"])
 _RECORD, _WHOLE_ROW = selected(Record._fields[1:]), selected([*(ROW.names or ()), *TEXT_FIELDS])
 
 TermFilter = Callable[[Codebook], Array]
-
-
-class _Patient(NamedTuple):
-    number: int
-    next_seq: int
-    survivor: str | None
 
 
 class RecordStore:
     def __init__(self, database: Database, catalogue: Catalogue, changes: ChangeQueue) -> None:
         self._database, self._changes = database, changes
         self._sql = database.dialect
-        self._codebook = Codebook(catalogue, [])
-        self._term_numbers: dict[Term, int] = {}
-        self._refreshing = threading.Lock()
+        self._terms, self._patients = TermStore(database, catalogue), PatientStore(database)
 
     def write(
         self, records: Records, now: int | None = None, reported: bool = False, restating: bool = False
@@ -58,12 +49,12 @@ class RecordStore:
         self.prepare(records)
         now = now or clock.now()
         with self._database.gathering() as connection:
-            records, numbers, next_seq = self._lock_patients(connection, records)
-            arriving = records.renumbered({}, self._term_numbers)
+            records, numbers, next_seq = self._patients.lock_for(records)
+            arriving = records.renumbered({}, self._terms.numbers)
             stored = self._related(connection, arriving, numbers) if next_seq.any() else NO_RECORDS
-            settled = settle(stored, arriving, self._codebook, next_seq, now, restating)
+            settled = settle(stored, arriving, self._terms.codebook, next_seq, now, restating)
             self._append(connection, settled, numbers, next_seq)
-            self._changes.add(changes_of(settled, self._codebook, now, reported))
+            self._changes.add(changes_of(settled, self._terms.codebook, now, reported))
         if len(records) > _BULK:
             self._database.give_way()
         return settled
@@ -71,7 +62,7 @@ class RecordStore:
     def prepare(self, records: Records) -> None:
         """What `write` must commit first. Call it before any transaction that a write is to be a part of."""
         self._refuse_mixing(records.patient_ids)
-        self._register(records.terms)
+        self._terms.register(records.terms)
 
     def current(self, patient_id: str, prefixes: Sequence[str]) -> list[Record]:
         """The newest version, which may be a retraction, of each record whose id begins with one of `prefixes`."""
@@ -82,13 +73,13 @@ class RecordStore:
             f" AND replaced_at IS NULL AND ({begins}) ORDER BY record",
             *(patient_id, *(part for prefix in prefixes for part in (len(prefix), prefix))),
         )
-        terms = (self.codebook() if any(row[0] >= len(self._codebook) for row in found) else self._codebook).terms
+        terms = self._terms.covering(max((row[0] for row in found), default=-1)).terms
         return [Record(patient_id, terms[row[0]], *row[1:]) for row in found]
 
     def versions(self, patient_id: str) -> Records:
         """Every row under an id, in order of arrival, also if the patient has been merged. It locks them."""
         with self._database.connect() as connection:
-            numbers = np.array([self._locked(connection, [patient_id])[patient_id].number], "i4")
+            numbers = np.array([self._patients.locked([patient_id])[patient_id].number], "i4")
             records = self._read(connection, [patient_id], numbers, "seq >= ?", [0], with_text=True)
         return records.take(records.rows["seq"].argsort())
 
@@ -101,13 +92,13 @@ class RecordStore:
         """
         where, parameters = "retracted IS NULL AND time <= ?", [until]
         if terms:
-            condition, values = self._among(terms(self._codebook))
+            condition, values = self._among(terms(self._terms.codebook))
             where, parameters = where + condition, parameters + values
         with self._database.connect() as connection:
-            found = self._surviving_numbers(connection, patient_ids)
+            found = self._patients.numbers(patient_ids)
             numbers = np.array([found.get(name, -1) for name in patient_ids], "i4")
             records = self._read(connection, patient_ids, numbers, where, parameters, with_text)
-        timelines = Timelines.of(records, self._codebook, with_text)
+        timelines = Timelines.of(records, self._terms.codebook, with_text)
         unknown = frozenset(patient_ids).difference(found)
         return replace(timelines, unknown=unknown) if unknown else timelines
 
@@ -132,8 +123,7 @@ class RecordStore:
             return dict(self._sql.query(connection, sql, since, until, *values))
 
     def codebook(self) -> Codebook:
-        with self._database.connect() as connection:
-            return self._refresh(connection)
+        return self._terms.refresh()
 
     def data_end(self) -> int:
         """The last moment that anything is recorded of. A few planned or mistyped future times do not count."""
@@ -172,65 +162,6 @@ class RecordStore:
         if not self.synthetic and any(name.startswith(SYNTHETIC_PREFIX) for name in patient_ids):
             raise Conflict("The synthetic demo's patients cannot be stored in a database for real data.")
 
-    def _refresh(self, connection: sa.Connection) -> Codebook:
-        with self._refreshing:
-            old = self._codebook
-            query = sa.select(*(schema.terms.c[name] for name in Term._fields)).order_by(schema.terms.c.number)
-            if added := [Term(*row) for row in connection.execute(query.where(schema.terms.c.number >= len(old)))]:
-                self._codebook = Codebook(old.catalogue, [*old.terms, *added], old.meanings)
-                self._term_numbers = {term: number for number, term in enumerate(self._codebook.terms)}
-            return self._codebook
-
-    def _register(self, terms: Sequence[Term]) -> None:
-        """Terms are numbered without gaps, and committed first: a number is never taken back."""
-        if all(term in self._term_numbers for term in terms):
-            return
-        with self._database.transaction() as connection:
-            self._sql.lock(connection, "terms")
-            count = len(self._refresh(connection))
-            if added := [term for term in terms if term not in self._term_numbers]:
-                rows = [{"number": count + place, **term._asdict()} for place, term in enumerate(added)]
-                connection.execute(schema.terms.insert(), rows)
-        self.codebook()
-
-    def _surviving_numbers(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, int]:
-        sql = f"SELECT patient_id, number, survivor FROM patients WHERE patient_id {self._sql.in_list}"
-        found = self._sql.query(connection, sql, self._sql.as_list(patient_ids))
-        survivors = [survivor for *_, survivor in found if survivor]
-        theirs = self._surviving_numbers(connection, survivors) if survivors else {}
-        return {name: theirs.get(survivor, number) for name, number, survivor in found}
-
-    def _locked(self, connection: sa.Connection, patient_ids: Sequence[str]) -> dict[str, _Patient]:
-        """Writers insert, and then lock, in one order, so that they cannot deadlock."""
-        columns = f"patient_id, {', '.join(_Patient._fields)}"
-        sql = f"SELECT {columns} FROM patients WHERE patient_id {self._sql.in_list}"
-        locking, listed = f"{sql} ORDER BY number {self._sql.for_update}", self._sql.as_list(patient_ids)
-        alone = len(patient_ids) == 1
-        found = self._sql.query(connection, locking if alone else sql, listed)
-        if missing := sorted(set(patient_ids).difference(row[0] for row in found)):
-            sql = (
-                f"INSERT INTO patients (patient_id) {self._sql.select_list} ON CONFLICT DO NOTHING RETURNING {columns}"
-            )
-            found = self._sql.query(connection, sql, self._sql.as_list(missing))
-        if not (alone and found):
-            found = self._sql.query(connection, locking, listed)
-        return {row[0]: _Patient(*row[1:]) for row in found}
-
-    def _lock_patients(self, connection: sa.Connection, records: Records) -> tuple[Records, Array, Array]:
-        """The records, with what is sent about a merged patient now their survivor's; their numbers; the next `seq`."""
-        found = self._locked(connection, records.patient_ids)
-        if moved := {name: one.survivor for name, one in found.items() if one.survivor}:
-            renamed = records.renamed(moved)
-            # A retired id's sex and birth date were often placeholders, so they go behind the survivor's own.
-            guessed = np.array(
-                [term.table == PATIENTS and term.code in ("sex", "birth_date") for term in records.terms]
-            )
-            theirs = np.array([name in moved for name in records.patient_ids])
-            renamed.rows["known_at"][guessed[records.rows["term"]] & theirs[records.rows["patient"]]] = UNSET - 1
-            return self._lock_patients(connection, renamed)
-        numbers, next_seq = np.array([found[name][:2] for name in records.patient_ids], "i4").reshape(-1, 2).T
-        return records, numbers.copy(), next_seq
-
     def _among(self, wanted: Array) -> tuple[str, list[Any]]:
         """A further condition on the term. One that this process has not met yet passes, as it may be wanted too."""
         if wanted.all():
@@ -246,14 +177,17 @@ class RecordStore:
             sql = f"SELECT {_WHOLE_ROW} FROM records WHERE patient = ? AND id {self._sql.in_list} ORDER BY seq"
             found = self._sql.query(connection, sql, int(numbers[0]), self._sql.as_list(list(ids)))
             rows = np.array([(0, *row[1 : -len(TEXT_FIELDS)]) for row in found], ROW)
-            if len(rows) and rows["term"].max() >= len(self._codebook):
-                self._refresh(connection)
-            return Records(arriving.patient_ids, self._codebook.terms, rows, text_columns(found))
+            return Records(
+                arriving.patient_ids,
+                self._terms.covering(rows["term"].max(initial=-1)).terms,
+                rows,
+                text_columns(found),
+            )
         stored = self._read(connection, arriving.patient_ids, numbers, *self._related_to(arriving), with_text=True)
         return stored.take(stored.rows["seq"].argsort(kind="stable"))
 
     def _related_to(self, arriving: Records) -> tuple[str, list[Any]]:
-        times, tables = arriving.rows["time"], self._codebook.hashes[:, 0]
+        times, tables = arriving.rows["time"], self._terms.codebook.hashes[:, 0]
         period = [int(times.min()), int(times.max())] if len(times) else [1, 0]
         condition, values = self._among(np.isin(tables, tables[np.flatnonzero(np.bincount(arriving.rows["term"]))]))
         if "id" in arriving.texts:
@@ -275,9 +209,7 @@ class RecordStore:
         texts = self._texts(connection, rows, where, parameters) if with_text and len(rows) else {}
         order = numbers.argsort()
         rows["patient"] = order[numbers.searchsorted(rows["patient"], sorter=order)]
-        if len(rows) and rows["term"].max() >= len(self._codebook):
-            self._refresh(connection)
-        records = Records(patient_ids, self._codebook.terms, rows, texts)
+        records = Records(patient_ids, self._terms.covering(rows["term"].max(initial=-1)).terms, rows, texts)
         return _shared_out(records, numbers, order) if len(numbers) > 1 else records
 
     def _texts(self, connection: sa.Connection, rows: Array, where: str, parameters: Sequence[Any]) -> dict[str, Array]:
@@ -307,11 +239,7 @@ class RecordStore:
                 self._database.append("records", *as_tuples(columns))
             else:
                 self._sql.insert(connection, "records", columns)
-            counts = np.bincount(added.rows["patient"], minlength=len(numbers))
-            patients = zip(
-                numbers.tolist(), added.patient_ids, (next_seq + counts).tolist(), counts.tolist(), strict=True
-            )
-            self._database.append("patients", _COUNTED, [row[:3] for row in patients if row[3]], _RECOUNTED)
+            self._patients.count_on(added, numbers, next_seq)
         if len(settled.replaced):
             records = schema.records.c
             statement = schema.records.update().values(replaced_at=sa.bindparam("when"))

@@ -42,10 +42,10 @@ class WorklistStore:
     def __init__(self, database: Database) -> None:
         self._database, self._sql = database, database.dialect
 
-    def of(self, patient_ids: Sequence[str], times: Sequence[int] = ()) -> list[Entry]:
-        """The patients' open entries, and their reviewed ones at `times`."""
-        where = f"patient_id {self._sql.in_list} AND (reviewed < revision OR time {self._sql.in_list})"
-        return self._select(where, self._sql.as_list(patient_ids), self._sql.as_list(list(times) or [0]))
+    def of(self, patient_ids: Sequence[str], times: Sequence[int] = (), since: int = clock.FOREVER) -> list[Entry]:
+        """The patients' open entries, and their reviewed ones at `times` or `since` one."""
+        where = f"patient_id {self._sql.in_list} AND (reviewed < revision OR time {self._sql.in_list} OR time >= ?)"
+        return self._select(where, self._sql.as_list(patient_ids), self._sql.as_list(list(times) or [0]), since)
 
     def save(self, entries: Sequence[Entry], removed: Sequence[str]) -> None:
         self._database.append("worklist", Entry._fields, entries, _RESCORED)

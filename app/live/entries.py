@@ -1,0 +1,75 @@
+"""A judged panel as a worklist entry: its level, its rank, its reasons, and whether it is to be read again."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.live.panels import Panel
+from app.live.rounds import Round
+from app.store.ids import new_id
+from app.store.worklist import Entry
+from app.timeline.chart import against_range
+
+# Results that no model has read come before those that one has called low.
+LEVELS = ("critical", "high", "medium", "unscored", "low")
+_SHOWN = ("code", "value", "comparator", "unit", "low", "high", "flag", "status", "comment", "usable", "record")
+_REASONS = 3
+
+
+def enter(round: Round, panel: Panel, ranked_by: str) -> None:
+    earlier, patient_id, prediction = panel.earlier, round.changes[panel.patient].patient_id, panel.prediction
+    if not panel.results and not (earlier and earlier.reviewed):
+        round.removed += [earlier.id] if earlier else []
+        return
+    outside = [
+        f"{one['code']} {one['comparator'] or ''}{one['value']:g} {one['unit'] or ''}".rstrip() + remark
+        for one in panel.results
+        if (remark := _remark(one))
+    ]
+    level = "critical" if panel.rules else prediction["level"] if prediction else "unscored"
+    if level == "low" and (panel.known_rules or not all(one["usable"] for one in panel.results)):
+        level = "unscored"
+    reasons = [one["text"] for one in (*panel.rules, *panel.known_rules)]
+    reasons += [one["text"] for one in prediction["reasons"][:_REASONS]] if prediction else []
+    reasons += outside if panel.results else ["the results that were reviewed have been retracted"]
+    # What a reader would have seen. A new mapping, or a preliminary result made final, changes none of it.
+    seen = sorted(f"{one['record']} {one['comparator']} {one['reported']['value']}" for one in panel.results)
+    body = {
+        "risk": prediction and prediction["risk"],
+        "model": prediction and f"{prediction['model']}@{prediction['version']}",
+        "reasons": [{"text": text} for text in reasons],
+        "results": [{name: one[name] for name in _SHOWN} for one in panel.results],
+        "rules": panel.rules,
+        "known_rules": panel.known_rules,
+        "cautions": prediction["cautions"] if prediction else [],
+        "digest": hashlib.sha256(orjson.dumps(seen)).hexdigest()[:16],
+    }
+    urgency = prediction["risk"] if prediction and level != "unscored" else 1 - 1 / (1 + len(outside))
+    revision, listed_at = 1, round.now
+    if earlier:
+        before = orjson.loads(earlier.body)
+        newly_critical = {one["rule"] for one in panel.rules} - {one["rule"] for one in before["rules"]}
+        revision = earlier.revision + bool(before["digest"] != body["digest"] or newly_critical)
+        listed_at = earlier.listed_at if earlier.is_open or revision == earlier.revision else round.now
+    round.entries.append(
+        Entry(
+            *(earlier.id if earlier else new_id(), patient_id, panel.time),
+            ward=panel.ward(round),
+            level=level,
+            rank=2 * LEVELS.index(level) + 1.0 - urgency,
+            ranked_by=ranked_by,
+            revision=revision,
+            reviewed=0,
+            listed_at=listed_at,
+            body=orjson.dumps(body).decode(),
+        )
+    )
+
+
+def _remark(result: dict[str, Any]) -> str:
+    if not result["usable"]:
+        return ""
+    low, high = (np.nan if result[name] is None else result[name] for name in ("low", "high"))
+    return against_range(result["value"], low, high) if result["value"] < low or result["value"] > high else ""
