@@ -23,7 +23,7 @@ from benchmarks.bench import DATA, DATABASES, KEY, TASKS, header, row
 from tests.helpers import free_port, wait_for
 
 STREAM = DATA.parent / "samples/hl7/google-simhospital/stream-1013-messages.txt"
-RATE, SECONDS, EVERY = 100, 20, 10  # every tenth message is looked for over HTTP
+RATE, SECONDS, EVERY = 100, 60, 10  # every tenth message is looked for over HTTP
 PANEL = {"2951-2": (139, 5, "mmol/L"), "2823-3": (4.4, 0.9, "mmol/L"), "22664-7": (9, 2, "mmol/L")}
 PANEL |= {"14682-9": (110, 25, "umol/L"), "1963-8": (24, 3, "mmol/L")}
 

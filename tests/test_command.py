@@ -130,7 +130,7 @@ def test_other_peoples_clients_feed_a_running_server_and_the_worklist_follows(wa
 
             assert "L2" in wardcast("messages", "unmapped")
             (settings.home / "interfaces.yaml").write_text("senders: {LAB: {codes: {L2: sodium}}}")
-            assert "1 stored, 0 ignored, 1 still failing" in wardcast("messages", "replay", status=1)
+            assert "1 records remapped" in wardcast("messages", "replay", status=1)
             wait_for(lambda: critical() == 2)
         finally:
             server.send_signal(signal.SIGTERM)

@@ -302,3 +302,57 @@ def test_one_patient_by_csv_hl7_and_fhir_has_one_history_and_one_prediction(serv
     assert valid(served.get(f"/fhir/RiskAssessment/{assessment['id']}")) == assessment
     served.post("/v1/models/auto-ade-risk/watch", json={"watch": "silent"})
     assert valid(served.get("/fhir/RiskAssessment?subject=Patient/p&method=auto-ade-risk"))["total"] == 0
+
+
+def test_placeholder_ids_mix_up_neither_patients_nor_records(client):
+    site = site_of(client)
+    configure(site, fhir={"identifier_system": MRN})
+    for number, value in (("p", 6.9), ("q", 4)):
+        valid(
+            post_bundle(
+                client, "transaction", entry(patient("1", number)), entry(observation(value, subject="Patient/1"))
+            )
+        )
+    assert values(site) == [6.9] and site.store.records.patient_ids() == ["p", "q"]
+    second = observation(5, subject="Patient/1", effectiveDateTime=at(2), status="preliminary")
+    for resource in (second, second | {"status": "corrected", "valueQuantity": {"value": 5.5, "unit": "mmol/L"}}):
+        valid(client.post("/fhir/Observation", json=resource))
+    assert values(site) == [6.9, 5.5]
+
+
+def test_a_posted_correction_finds_its_result_by_identifier_and_a_resend_does_not_undo_it(client):
+    named = {"identifier": [{"value": "accession"}]}
+    potassium, sodium = observation(6.9, None, **named), observation(140, None, code="sodium", **named)
+    for resource in (potassium, sodium, observation(4, None, status="corrected", **named), potassium):
+        valid(client.post("/fhir/Observation", json=resource))
+    assert values(site_of(client)) == [4, 140]
+
+
+def test_what_arrives_later_completes_what_named_it_and_flags_reach_components(client):
+    put(client, observation(45, specimen={"reference": "Specimen/s"}))
+    put(client, {"resourceType": "Specimen", "id": "s", "type": {"text": "Urine"}})
+    flags, part = (
+        [{"coding": [{"code": "panic"}, {"code": "LL"}]}],
+        {"code": {"text": "sbp"}, "valueQuantity": {"value": 55}},
+    )
+    put(client, observation(None, "bp", interpretation=flags, component=[part]))
+    places = [
+        {"location": {"display": name}, "physicalType": {"coding": [{"code": kind}]}}
+        for name, kind in (("W4", "wa"), ("B1", "bd"))
+    ]
+    places.append({"location": {"display": "ED"}, "period": {"end": at(1)}})
+    put(
+        client,
+        about(
+            "Encounter", status="in-progress", period={"start": at(0)}, location=places, **{"class": {"code": "IMP"}}
+        ),
+    )
+    found = history(site_of(client))
+    assert [(one["code"], one["flag"]) for one in found["labs"]] == [("2823-3 (urine)", None), ("sbp", "panic LL")]
+    assert found["intervals"][0]["ward"] == "W4"
+
+
+def test_an_older_file_does_not_bring_back_what_was_deleted(client):
+    client.delete("/fhir/Observation/o")
+    assert finished(client, client.post("/fhir/$import", json=observation()))["result"]["unchanged"] == 1
+    assert values(site_of(client)) == []

@@ -35,11 +35,11 @@ def merge(retired, survivor):
     return message("ADT^A40", f"MRG|{retired}", patient=survivor)
 
 
-def rde(control, hour, start=1, end=None, drug="vancomycin", dose=1):
+def rde(control, hour, start=1, end=None, drug="vancomycin", dose=1, status=""):
     timing = segment("TQ1", f7=stamp(start), f8=stamp(end))
     return message(
         "RDE^O11",
-        segment("ORC", f1=control, f2="O1", f9=stamp(hour)),
+        segment("ORC", f1=control, f2="O1", f5=status, f9=stamp(hour)),
         f"RXE||{drug}|{dose}||g",
         timing,
         "RXR|IV",
@@ -268,7 +268,7 @@ def test_a_stay_follows_its_events(site):
         (adt("A03", 9, ward="W2", left=8), [..., ("inpatient", at(2), at(8), "W2")]),
         (adt("A08", 10, ward="W2"), [..., ("inpatient", at(2), at(8), "W2")]),
         (adt("A13", 11, ward="W2"), [..., ("inpatient", at(2), None, "W2")]),
-        (adt("A11", 12), [("emergency", at(0), at(2), "ED")]),
+        (adt("A11", 12), [("emergency", at(0), None, "ED")]),
     ]
     for raw, expected in steps:
         assert send(site, raw) == "AA"
@@ -380,3 +380,108 @@ def test_a_slip_in_the_settings_stops_no_feed(local_site):
     assert send(local_site, oru(obx(4), tail="T|2.5")) == "AA"
     with pytest.raises(InvalidInput, match=r"senders\.LAB\.timzone"):
         replay(local_site, Replay(), SILENT)
+
+
+def panel(name, *results, taken=1, specimen="", status="", sent=10, numbers=("", "1")):
+    obr = segment("OBR", f2=numbers[0], f3=numbers[1], f4=name, f7=stamp(taken), f15=specimen, f22=stamp(2), f25=status)
+    return message("ORU^R01", obr, *results, sent=sent)
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        pytest.param(
+            [panel("UE", obx(6.9)), panel("FBC", status="X", sent=11)], [6.9], id="another panel is cancelled"
+        ),
+        pytest.param([panel("UE", status="X", sent=11), panel("UE", obx(6.9))], [], id="a cancellation overtakes"),
+        pytest.param([panel("UE", status="X", sent=9), panel("UE", obx(6.9))], [6.9], id="reinstated"),
+        pytest.param(
+            [panel("UE", obx(4)), panel("UE", obx("", "D"), sent=11), panel("UE", obx(6.9), sent=12)],
+            [6.9],
+            id="reported anew",
+        ),
+        pytest.param(
+            [panel("UE", obx(value, "C"), sent=sent) for value, sent in ((6.9, 10), (4, 11), (6.9, 13), (5, 12))],
+            [6.9],
+            id="changed back",
+        ),
+        pytest.param([panel("UE", obx(6.9)), panel("URINE", obx(40), specimen="UR")], [40, 6.9], id="two specimens"),
+        pytest.param(
+            [panel("UE", obx(6.9)), panel("UE", obx(5), taken=1.5), panel("UE", obx(5.1, "C"), taken=1.5, sent=11)],
+            [6.9, 5.1],
+            id="two times",
+        ),
+        pytest.param(
+            [panel("UE", obx(6.9)), panel("UE", obx(6.9, "C"), taken=1.5, sent=11)], [6.9], id="an amended time"
+        ),
+        pytest.param(
+            [panel("UE", obx(6.9), taken=-9000), panel("UE", obx(4, "C"), sent=11)], [6.9, 4], id="a number used again"
+        ),
+        pytest.param(
+            [panel("UE", obx(6.9, "P"), numbers=("9", "")), panel("UE", obx(4), numbers=("9", "1"))],
+            [4],
+            id="the filler's number comes later",
+        ),
+        pytest.param([panel("UE", obx("pending", "")), panel("UE", obx(6.9, "P"), sent=11)], [6.9], id="pending"),
+        pytest.param([panel("UE", obx(6.9), obx("remark", code=""))], [6.9], id="an uncoded remark"),
+    ],
+)
+def test_which_result_a_message_is_about(local_site, messages, expected):
+    assert {send(local_site, raw) for raw in messages} == {"AA"}
+    assert values(local_site) == expected
+
+
+def test_a_correction_with_the_old_result_time_is_known_only_from_its_message(local_site):
+    for raw in (panel("UE", obx(4), sent=2), panel("UE", obx(6, "C"), sent=9)):
+        send(local_site, raw)
+    assert (values(local_site, 8), values(local_site, 9)) == ([4], [6])
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([adt("A11", 3), adt("A01", 0)], []),
+        ([adt("A01", 0), adt("A13", 9), adt("A03", 8, left=8)], [("inpatient", 0, None)]),
+        ([adt("A01", 0), adt("A03", 8, left=8), adt("A13", 9), adt("A03", 12, left=11)], [("inpatient", 0, 11)]),
+        ([adt("A03", 8, admitted=None), adt("A01", 0)], [("inpatient", 0, 8)]),
+        ([adt("A04", 0, "E"), adt("A08", 2), adt("A06", 3)], [("emergency", 0, 2), ("inpatient", 2, None)]),
+        ([adt("A04", 0, "O"), adt("A08", 2)], [("outpatient", 0, 0), ("inpatient", 2, None)]),
+        ([rde("NW", 0), rde("XO", 30, start=31, dose=2)], [("vancomycin", 1, 31), ("vancomycin", 31, None)]),
+        ([rde("NW", 0, start=5), rde("HD", 1, start=5), rde("RL", 2, start=5)], [("vancomycin", 5, None)]),
+        ([rde("NW", 0), rde("HD", 5), rde("XO", 6, end=99, dose=2)], [("vancomycin", 1, 5)]),
+        ([rde("NW", 0), rde("DC", 5), rde("RL", 6)], [("vancomycin", 1, 5)]),
+        (
+            [rde("NW", 0), rde("SC", 5, status="HD"), rde("SC", 6, status="IP")],
+            [("vancomycin", 1, 5), ("vancomycin", 6, None)],
+        ),
+    ],
+    ids=range(11),
+)
+def test_stays_and_orders_whose_messages_cross_or_amend(local_site, messages, expected):
+    assert {send(local_site, raw) for raw in messages} == {"AA"}
+    assert courses(local_site) == [(code, at(start), at(end)) for code, start, end in expected]
+
+
+def test_no_number_of_another_kind_or_authority_is_taken_for_a_patients(local_site):
+    send(local_site, oru(obx(4), patient="777^^^H^MR||||19500101"))
+    for retired, reply in (("777^^^NHS^NH", "AA"), ("777^^^^AN", "AA"), ("777^^^OTHER^MR", "AE")):
+        assert send(local_site, merge(retired, "p^^^H^MR")).startswith(reply)
+    assert local_site.store.merges.survivors(["777"]) == {}
+    assert "only an account or visit number" in send(local_site, oru(obx(5), patient="777^^^H^AN"))
+    assert "another authority" in send(local_site, oru(obx(5), patient="777||||19900101", sender="LAB|FAR"))
+
+
+def test_an_undone_merge_takes_back_what_came_under_the_retired_id_and_a_reversal_swaps(site):
+    for raw in (oru(obx(4)), merge("a", "p"), oru(obx(7.5), order="2", patient="a"), merge("p", "a")):
+        assert send(site, raw) == "AA"
+    assert site.store.records.patient_ids() == ["a"] and values(site) == [4, 7.5]
+    site.store.merges.undo("p")
+    assert values(site) == [4] and [one["value"] for one in history(site, patient_id="a")["labs"]] == [7.5]
+
+
+def test_a_replay_undoes_nothing_that_came_after_a_message(local_site):
+    for raw in (oru(obx("", "X"), obx(1, code="ZZ"), sent=2), oru(obx(6.9), sent=3), message("ADT^A44")):
+        assert send(local_site, raw) == "AA"
+    configure(local_site, senders={"LAB": {"codes": {"ZZ": "zinc"}}})
+    report = replay(local_site, Replay(), SILENT)
+    assert (report["remapped"], report["rejected"], values(local_site)) == (1, 1, [6.9, 1])

@@ -158,7 +158,7 @@ def test_a_model_ranks_only_while_it_is_on_and_never_lowers_a_critical_result(mo
         "a": [obx(4)],
         "b": [obx(7)],
         "c": [obx(5, code="crp")],
-        "d": [obx(4), obx("clotted", code="sodium")],
+        "d": [obx(4), obx(5000, code="troponin", f7="<14")],
     }.items():
         send(modelled, oru(*results, patient=name))
     for mode in ("silent", "on", "off"):
@@ -339,3 +339,39 @@ def test_a_baseline_that_arrives_late_reopens_and_alerts(site, clocked):
     send(site, oru(obx(70, code="creatinine", unit="umol/L"), taken=5, reported=30, order="2", sent=30))
     assert [(one["time"], one["level"]) for one in listed(site)] == [(at(29), "critical"), (at(5), "unscored")]
     assert "kidney injury stage 2" in alerts(site)[0]["text"]
+
+
+def test_an_episode_goes_on_through_a_promotion_and_a_pause(modelled, clocked, monkeypatch):
+    scripted(monkeypatch, lambda _: True)
+    registry, folder = modelled.registry, modelled.settings.home / "models" / "fcpm"
+    shutil.copytree(folder / "1", folder / "2")
+    write(modelled, labs=[lab(1, 130, "heart_rate")])
+    for hour, change in enumerate(("on", "promote", "off", "on"), start=3):
+        clocked(hour)
+        registry.promote("fcpm") if change == "promote" else registry.set_watch("fcpm", change)
+        assert len(alerts(modelled)) == 1
+    assert modelled.store.watches.scores("fcpm@2", hours(6), clock.FOREVER)
+
+
+def test_a_merge_neither_drops_an_open_alert_nor_repeats_what_was_dealt_with(local_site, clocked):
+    for name in "ab":
+        send(local_site, oru(obx(7), patient=name, order=name, taken=ord(name) - 97))
+    local_site.store.worklist.review(listed(local_site, patient_id="b")[0]["id"], 1, "key", None, None)
+    local_site.store.alerts.move(
+        next(one["id"] for one in alerts(local_site) if one["patient_id"] == "b"), "acknowledged", {}
+    )
+    for hour, name in ((3, "b"), (50, "a")):
+        clocked(hour)
+        send(local_site, message("ADT^A40", f"MRG|{name}"))
+        catch_up(local_site)
+    assert [(one["patient_id"], one["time"]) for one in listed(local_site)] == [("p", at(0))]
+    assert [(one["patient_id"], one["as_of"]) for one in alerts(local_site) if one["state"] == "open"] == [("p", at(0))]
+
+
+def test_a_birth_date_or_a_corrected_unit_has_results_read_again(local_site, clocked):
+    send(local_site, oru(obx(125, code="sodium"), obx(8, code="urea")))
+    local_site.store.worklist.review(listed(local_site)[0]["id"], 1, "key", None, None)
+    send(local_site, oru(obx(8, "C", code="urea", unit="mg/dL")))
+    assert [one["level"] for one in listed(local_site)] == ["unscored"]
+    send(local_site, message("ADT^A31", patient="p||||20200101"))
+    assert [one["level"] for one in listed(local_site)] == ["critical"] and len(alerts(local_site)) == 1

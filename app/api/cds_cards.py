@@ -9,6 +9,7 @@ import orjson
 
 from app.live.advice import Estimate
 from app.store.worklist import Entry
+from app.timeline.clock import plural
 
 _LONGEST_SUMMARY, _REASONS = 139, 5
 _ASSOCIATION = "This is an association among this hospital's past patients, and not a known effect"
@@ -79,8 +80,13 @@ def chart_cards(critical: list[Entry], estimates: list[Estimate]) -> Iterator[Ca
         )
 
 
-def order_cards(estimates: list[Estimate]) -> Iterator[Card]:
+def order_cards(estimates: list[Estimate], unread: int) -> Iterator[Card]:
     """A model that was made for the drug always answers. Any other speaks only to warn."""
+    if unread:
+        summary = (
+            f"Not checked for adverse drug event risk: {plural(unread, 'order')} whose drug could not be identified"
+        )
+        yield _card("", "info", summary, "Wardcast", [])
     for one in (one for one in estimates if one.warns or one.watched.index):
         about, source, outcome = one.prediction["id"], f"Wardcast {one.watched.reference}", one.watched.outcome
         if one.risk is None:

@@ -20,6 +20,7 @@ from app.intake.draft import Refusal
 from app.intake.fhir import models
 from app.intake.fhir.reading import Reader, parsed
 from app.intake.fhir.references import Shelf
+from app.intake.senders import Coding
 from app.interfaces import FHIR
 from app.live.advice import Adviser, Drug
 from app.site import Site
@@ -117,7 +118,8 @@ def advise(
     )
     patient_id = site.store.merges.survivors([patient_id]).get(patient_id, patient_id)
     if id == "order-sign":
-        cards = list(order_cards(adviser.before_ordering(patient_id, list(_drafted(site, shelf, call)))))
+        drugs = list(_drafted(site, shelf, call))
+        cards = list(order_cards(adviser.before_ordering(patient_id, list(filter(None, drugs))), drugs.count(None)))
     else:
         critical = site.store.worklist.page(1000, None, patient_id=patient_id, level="critical")
         newest = sorted(critical, key=lambda entry: -entry.time)[:_MOST_CRITICAL]
@@ -159,7 +161,8 @@ def _patient_id(site: Site, shelf: Shelf, call: Call) -> str:
     raise PreconditionFailed("The patient's record number is unknown. Send `prefetch.patient`, with their identifiers.")
 
 
-def _drafted(site: Site, shelf: Shelf, call: Call) -> Iterator[Drug]:
+def _drafted(site: Site, shelf: Shelf, call: Call) -> Iterator[Drug | None]:
+    """None for an order whose drug is neither in the request nor stored."""
     if call.context.draftOrders is None:
         raise InvalidInput.at(Fault("context.draftOrders", "is required"))
     entries, settings = call.context.draftOrders.entry, site.interfaces.current().fhir
@@ -175,14 +178,17 @@ def _drafted(site: Site, shelf: Shelf, call: Call) -> Iterator[Drug]:
             continue
         order = parsed(models.DraftOrder, entry.resource, f"context.draftOrders.entry[{place}].resource")
         reader = Reader(new_draft(site, FHIR, settings), order, "", "", find, settings.code_systems)
+        if order.doNotPerform or shelf.id_of("Patient", order.subject) not in (
+            None,
+            call.context.patientId.removeprefix("Patient/"),
+        ):
+            continue
         try:
-            drugs = (
-                []
-                if order.doNotPerform
-                else reader.drug_codes(order.medicationCodeableConcept, order.medicationReference)
-            )
+            drugs = reader.drug_codes(order.medicationCodeableConcept, order.medicationReference)
         except Refusal:
-            raise PreconditionFailed(
-                f"The drug of draft order {place + 1} is not in the request, and not stored."
-            ) from None
-        yield from (Drug(codings, reader.route(order.dosageInstruction)) for codings in drugs)
+            yield None
+            continue
+        text = order.medicationCodeableConcept.text[:200] if order.medicationCodeableConcept else ""
+        yield from (
+            Drug([*codings, *[Coding(text)] * bool(text)], reader.route(order.dosageInstruction)) for codings in drugs
+        )

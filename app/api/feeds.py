@@ -65,12 +65,16 @@ def messages(request: Request, wanted: Annotated[MessageFilter, Query()]) -> dic
 
 
 @router.post(
-    "/messages/replay", summary="Read messages again", status_code=202, response_model=Job, openapi_extra=needs("write")
+    "/messages/replay",
+    summary="Apply new mappings, and read failed messages again",
+    status_code=202,
+    response_model=Job,
+    openapi_extra=needs("write"),
 )
 def replay_messages(
     request: Request, asked: Annotated[replay.Replay | None, Body(openapi_examples=examples.one({}))] = None
 ) -> Response:
-    """With no `ids`: every failed message, and every stored one whose codes are now mapped otherwise."""
+    """With no `ids`: every failed message, and every stored record whose code or unit is now mapped otherwise."""
     site = site_of(request)
     return accepted(site, site.store.jobs.submit(REPLAY, (asked or replay.Replay()).model_dump(), key_of(request).name))
 
@@ -95,5 +99,5 @@ def merges(request: Request, page: Page) -> dict[str, Any]:
 
 @router.delete("/merges/{retired:path}", summary="Undo a merge", status_code=204, openapi_extra=needs("write"))
 def undo_merge(request: Request, retired: str) -> None:
-    """Records that have arrived since the merge stay with the survivor."""
+    """Records that came under the retired id go back to it."""
     site_of(request).store.merges.undo(cells.field("retired", cells.text, retired))

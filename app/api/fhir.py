@@ -15,9 +15,10 @@ from app.api.jobs import Job
 from app.api.records import moment_in_query, queue_upload
 from app.errors import InvalidInput, NotFound
 from app.feeds import bundles
-from app.feeds.fhir import Intake, unstored, valid_id
+from app.feeds.fhir import Intake, unstored
 from app.intake.draft import Refusal
 from app.intake.fhir.models import MODELS, Identifier, Reference
+from app.intake.fhir.naming import valid_id
 from app.intake.fhir.references import Shelf
 from app.interfaces import FHIR
 from app.live.advice import Adviser
@@ -65,7 +66,7 @@ def _intake(request: Request, content: Content | None) -> Iterator[Intake]:
         intake.commit()
     except InvalidInput as error:
         if content and bundles.status_of(error) == 422:
-            site.store.messages.keep([unstored(content, "failed", error)])
+            site.store.messages.keep([unstored(content, "failed", error, True)])
         raise
 
 
@@ -105,7 +106,7 @@ def take_bundle(
     failed = zip(bundle.entry, results, strict=True)
     site_of(request).store.messages.keep(
         [
-            unstored(entry.resource, "failed", one.error)
+            unstored(entry.resource, "failed", one.error, True)
             for entry, one in failed
             if one.error and one.status == 422 and entry.resource
         ]

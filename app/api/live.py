@@ -12,6 +12,7 @@ from app.api.problems import json_response
 from app.live import status
 from app.live.alerts import acknowledge
 from app.live.entries import LEVELS
+from app.site import Site
 from app.store.alerts import AlertState
 from app.stored import Options
 
@@ -71,11 +72,16 @@ class Worklist(BaseModel):
     behind_seconds: float = Field(description="The age of the oldest of them. If it grows, no watcher is running.")
 
 
+def _of_survivor(site: Site, patient_id: str | None) -> dict[str, str | None]:
+    return {"patient_id": patient_id and site.store.merges.survivors([patient_id]).get(patient_id, patient_id)}
+
+
 @router.get(
     "/worklist", summary="Results to review, most urgent first", response_model=Worklist, openapi_extra=_READERS
 )
 def worklist(request: Request, wanted: Annotated[WorklistFilter, Query()]) -> Response:
-    site, equal = site_of(request), wanted.model_dump(include={"ward", "patient_id", "level"})
+    site = site_of(request)
+    equal = wanted.model_dump(include={"ward", "level"}) | _of_survivor(site, wanted.patient_id)
     store, reviewed, backlog = site.store.worklist, wanted.state == "reviewed", status.backlog(site)
     found, counts = store.page(wanted.limit + 1, wanted.cursor, reviewed, **equal), store.counts(reviewed, **equal)
     following = found[wanted.limit - 1].cursor if len(found) > wanted.limit else None
@@ -105,8 +111,8 @@ def review(
 def alerts(request: Request, wanted: Annotated[AlertFilter, Query()]) -> dict[str, Any]:
     if wanted.silent:
         insist_on(key_of(request), "train")
-    equal = wanted.model_dump(exclude={"limit", "cursor"})
-    found = site_of(request).store.alerts.newest(wanted.limit + 1, wanted.cursor, **equal)
+    equal = wanted.model_dump(exclude={"limit", "cursor", "silent"}) | _of_survivor(site_of(request), wanted.patient_id)
+    found = site_of(request).store.alerts.newest(wanted.limit + 1, wanted.cursor, wanted.silent, **equal)
     return wanted.page([alert.shown() for alert in found], by="id")
 
 

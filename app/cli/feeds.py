@@ -49,7 +49,8 @@ def show_unmapped(as_json: bool) -> None:
 def run_replay(ids: list[str], sender: str | None) -> bool:
     with Site(read_settings()) as site, progress_bar("replaying") as progress:
         summary = replay.replay(site, replay.Replay(ids=ids, sender=sender), progress)
-    print(f"{summary['stored']:,} stored, {summary['ignored']:,} ignored, {summary['rejected']:,} still failing")
+    print(f"{summary['remapped']:,} records remapped")
+    print(f"{summary['stored']:,} messages stored, {summary['unchanged']:,} unchanged, {summary['rejected']:,} failing")
     for fault in summary["faults"]:
         print(f"  {fault['place']}: {fault['cause']}")
     return not summary["rejected"]
@@ -69,4 +70,4 @@ def show_merges(limit: int) -> None:
 def undo_merge(retired: str) -> None:
     with Site(read_settings()) as site:
         site.store.merges.undo(retired)
-    print("The merge is undone. Records that arrived since it stay with the survivor.")
+    print("The merge is undone. Records that came under the survivor's id stay with the survivor.")

@@ -56,7 +56,7 @@ def unmapped(json: Json = False) -> None:
 
 @messages.command()
 def replay(ids: Annotated[list[str] | None, typer.Argument()] = None, sender: Sender = None) -> None:
-    """Read messages again: by default the failed ones, and those whose codes are now mapped otherwise."""
+    """Apply changed mappings to stored records, and read failed messages again."""
     from app.cli.feeds import run_replay
 
     raise typer.Exit(not run_replay(ids or [], sender))

@@ -17,10 +17,10 @@ from app.training.reassess import Period
 
 
 def _catch_up(site: Site, progress: Progress) -> None:
-    """So that the commands are right also where no server runs. It waits for changes up to now, and no longer."""
+    """So that the commands are right also where no server runs. Under a busy feed, it does not wait for ever."""
     began, watcher = clock.now(), None
-    total = site.store.changes.backlog()[0]
-    while site.store.changes.due(began, 1):
+    total = max(site.store.changes.backlog()[0], 1)
+    while site.store.changes.due(min(clock.now(), began + 5 * clock.SECOND), 1):
         watcher = watcher or Watcher(site)
         if not watcher.step():
             time.sleep(0.05)
@@ -82,7 +82,7 @@ def show_judgement(reference: str, asked: dict[str, Any], as_json: bool) -> None
     if report["scores"]:
         lead = report["lead_hours"]
         rows = [
-            ("alerts a day", f"{report['alerts_per_day']:.3g} ({report['alerts']:,} in {report['days']:.3g} days)"),
+            ("alerts a day", f"{report['alerts_per_day']:,.1f} ({report['alerts']:,} in {report['days']:,.1f} days)"),
             ("precision", _share(report["precision"])),
             ("events caught", f"{_share(report['events_caught'])} of {report['events']:,}"),
             ("lead time", lead and f"{lead['median']:.1f} hours (quartiles {lead['low']:.1f} and {lead['high']:.1f})"),

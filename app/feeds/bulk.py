@@ -1,17 +1,18 @@
 """FHIR resources in bulk, a line each. One that fails is kept, and holds up no other."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import orjson
 
 from app.errors import InvalidInput
 from app.feeds.bundles import read_bundle, take_bundle
-from app.feeds.fhir import Intake, type_of, unstored, valid_id
+from app.feeds.fhir import Intake, type_of, unstored
 from app.feeds.summary import MessageSummary
 from app.intake.draft import Refusal
 from app.intake.fhir.models import MODELS
+from app.intake.fhir.naming import valid_id
 from app.site import Site
 from app.store.messages import Message
 
@@ -28,14 +29,16 @@ def take_lines(intake: Intake, lines: list[tuple[int, bytes]], summary: MessageS
         except orjson.JSONDecodeError as error:
             cause = f"is not valid JSON in UTF-8, at line {number + error.lineno - 1}, column {error.colno}"
             summary.reject(f"line {number}", cause)
-            failed.append(unstored(line.decode("latin-1"), "failed", InvalidInput(cause))._replace(raw=line))
+            failed.append(unstored(line.decode("latin-1"), "failed", InvalidInput(cause), False)._replace(raw=line))
     for type in MODELS:
         ids = (valid_id(one.get("id")) for _, one in read if isinstance(one, dict) and one.get("resourceType") == type)
         intake.shelf.fetch(type, filter(None, ids))
     for number, content in sorted(read, key=lambda pair: isinstance(pair[1], dict) and "link" in pair[1]):
         for place, part, fault in _take(intake, content, summary):
             summary.reject(f"line {number}{place}", str(fault))
-            failed.append(unstored(part, "waiting" if getattr(fault, "code", "") == "not-found" else "failed", fault))
+            failed.append(
+                unstored(part, "waiting" if getattr(fault, "code", "") == "not-found" else "failed", fault, False)
+            )
     return failed
 
 
@@ -72,11 +75,17 @@ def _take_bundle(intake: Intake, content: Any, summary: MessageSummary) -> list[
     ]
 
 
+def _batches(messages: Iterator[Message]) -> Iterator[list[Message]]:
+    return iter(lambda: list(islice(messages, A_COMMIT)), [])
+
+
 def replay_resources(site: Site, messages: Iterator[Message], summary: MessageSummary | None) -> None:
     """A resource that has been stored since is not overwritten."""
-    summary, intake = summary or MessageSummary(file="", format="fhir"), Intake(site, reported=False)
-    while batch := list(islice(messages, A_COMMIT)):
-        outcomes = []
+    summary = summary or MessageSummary(file="", format="fhir")
+    for live, batch in (
+        (live, part) for live, run in groupby(messages, lambda one: one.live) for part in _batches(run)
+    ):
+        intake, outcomes = Intake(site, reported=bool(live)), []
         for message in batch:
             intake.newer_than, own = message.received_at, MessageSummary(file="", format="fhir")
             if failed := take_lines(intake, [(1, message.raw)], own):

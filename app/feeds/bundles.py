@@ -4,9 +4,10 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from app.errors import InvalidInput, TooLarge
-from app.feeds.fhir import Done, Intake, type_of, valid_id
+from app.feeds.fhir import Done, Intake, type_of
 from app.intake.draft import Refusal
 from app.intake.fhir.models import MODELS, Element, Resource
+from app.intake.fhir.naming import valid_id
 from app.intake.fhir.reading import parsed
 
 MAX_ENTRIES = 100_000
@@ -110,8 +111,9 @@ def _take(intake: Intake, entry: Entry, requests: bool) -> Result:
         entry = entry.model_copy(update={"request": Request(method="POST", url=type)})
     assert entry.request
     result = perform(intake, entry.request, entry.resource)
-    if result.done and entry.fullUrl:
-        intake.shelf.urls[entry.fullUrl] = "/".join(result.done.kept[:2])
+    if result.done:  # it may not have got the id that the other entries call it by
+        names = filter(None, (entry.fullUrl, (key := _key(entry)) and "/".join(key)))
+        intake.shelf.urls |= dict.fromkeys(names, "/".join(result.done.kept[:2]))
     return result
 
 
@@ -142,7 +144,8 @@ def perform(intake: Intake, request: Request, content: dict[str, Any] | None) ->
     ):
         raise Refusal("conflict", "If-Match", "is not the stored version")
     if method == "DELETE":
-        intake.delete(type, id or "")
+        if id:
+            intake.delete(type, id)
         return Result(204)
     assert content
     if id and not query and content.get("id", id) != id:

@@ -83,11 +83,7 @@ def _hl7(site: Site, content: IO[bytes], summary: MessageSummary) -> Iterator[No
     check_counts(content)
     content.seek(0)
     for number, raw in enumerate(messages_in(content), start=1):
-        outcome = hl7.receive(site, raw, live=False)
-        if outcome.fault:
-            summary.reject(f"message {number}", outcome.fault.text)
-        else:
-            summary.count(outcome.state or "unchanged")
+        hl7.receive(site, raw, live=False).count_in(summary, f"message {number}")
         if not number % 100:
             yield
 

@@ -10,6 +10,7 @@ import orjson
 
 from app.errors import InvalidInput, Unavailable, WardcastError, trace_without_data
 from app.feeds.storing import commit, new_draft
+from app.feeds.summary import MessageSummary
 from app.intake.draft import Refusal
 from app.intake.hl7.acknowledgement import UNREADABLE, Fault, acknowledgement
 from app.intake.hl7.batches import check_counts, messages_in
@@ -27,6 +28,13 @@ class Outcome(NamedTuple):
     header: Header
     state: MessageState | None  # None for a resend
     fault: Fault | None = None
+    note: str | None = None
+
+    def count_in(self, summary: MessageSummary, place: str) -> None:
+        if self.state == "failed":
+            summary.reject(place, self.fault.text if self.fault else self.note or "")
+        else:
+            summary.count(self.state or "unchanged")
 
 
 def answer(site: Site, content: bytes, insisting: bool = False) -> list[bytes]:
@@ -56,7 +64,7 @@ def receive(site: Site, raw: bytes, live: bool) -> Outcome:
     header, now = header_of(raw), clock.now()
     kind = "^".join(filter(None, (header.type, header.event)))
     message = Message(
-        new_id(), _digest(raw, header), header.sender, kind, header.control_id, now, "stored", None, "[]", raw
+        new_id(), _digest(raw, header), header.sender, kind, header.control_id, now, "stored", None, live, "[]", raw
     )
     try:
         with site.store.database.connect():
@@ -64,20 +72,20 @@ def receive(site: Site, raw: bytes, live: bool) -> Outcome:
                 site.store.messages.heard(header.sender, now)
             # Resends are rare, so it is cheaper to find one out by trying.
             try:
-                return _store(site, message, header, live, True, site.store.messages.add)
+                return _store(site, message, header, site.store.messages.add)
             except Unavailable:
                 raise
             except Exception:
                 known = site.store.messages.state_of(message.digest) in ("stored", "ignored")
-            return Outcome(header, None) if known else apply(site, message, header, reported=live, fresh=True)
+            return Outcome(header, None) if known else apply(site, message, header)
     except Unavailable as error:
         return Outcome(header, "failed", Fault(INTERNAL, str(error)))
 
 
-def apply(site: Site, message: Message, header: Header, reported: bool, fresh: bool) -> Outcome:
-    """`fresh` unless it has been stored before. One that fails when read again stays as it was."""
+def apply(site: Site, message: Message, header: Header) -> Outcome:
+    """For a message that has not been stored, and may have failed before."""
     try:
-        return _store(site, message, header, reported, fresh, lambda kept: site.store.messages.keep([kept]))
+        return _store(site, message, header, lambda kept: site.store.messages.keep([kept]))
     except Unavailable:
         raise
     except Refusal as error:
@@ -87,25 +95,20 @@ def apply(site: Site, message: Message, header: Header, reported: bool, fresh: b
     except Exception as error:
         log.error("A message could not be read: %s", trace_without_data(error))
         fault = Fault(INTERNAL, "An unexpected error; the server's log has the trace.")
-    if fresh:
-        site.store.messages.keep([message._replace(state="failed", note=fault.text)])
+    site.store.messages.keep([message._replace(state="failed", note=fault.text)])
     return Outcome(header, "failed", fault)
 
 
-def _store(
-    site: Site, message: Message, header: Header, reported: bool, fresh: bool, keep: Callable[[Message], None]
-) -> Outcome:
+def _store(site: Site, message: Message, header: Header, keep: Callable[[Message], None]) -> Outcome:
     sender = site.interfaces.current().sender(header.sender)
-    draft = new_draft(site, header.sender, sender, message.received_at, fresh)
-    read = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
-    patient_ids = sorted({record.patient_id for record in draft.records}.union(*draft.merges))
+    draft = new_draft(site, header.sender, sender, message.received_at)
+    state = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
+    patient_ids = sorted(draft.patient_ids.union(*draft.merges))
     message = message._replace(
-        state="stored" if read else "ignored",
-        note=" ".join(draft.notes[:10]) or None,
-        patient_ids=orjson.dumps(patient_ids).decode(),
+        state=state, note=" ".join(draft.notes[:10]) or None, patient_ids=orjson.dumps(patient_ids).decode()
     )
-    commit(site, [draft], lambda: keep(message), reported and not sender.history)
-    return Outcome(header, message.state)
+    commit(site, [draft], lambda: keep(message), bool(message.live) and not sender.history)
+    return Outcome(header, state, note=message.note)
 
 
 def _digest(raw: bytes, header: Header) -> str:

@@ -14,9 +14,9 @@ _REMEMBERED = 100_000
 _noted: WeakKeyDictionary[Site, tuple[object, set[SentCode]]] = WeakKeyDictionary()
 
 
-def new_draft(site: Site, name: str, sender: Sender, now: int | None = None, fresh: bool = True) -> Draft:
+def new_draft(site: Site, name: str, sender: Sender, now: int | None = None) -> Draft:
     zone = sender.timezone or site.settings.timezone
-    return Draft(site.store, site.catalogue, name, sender, zone, now or clock.now(), fresh)
+    return Draft(site.store, site.catalogue, name, sender, zone, now or clock.now())
 
 
 def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], reported: bool) -> None:
@@ -30,7 +30,7 @@ def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], report
             store.merges.merge(retired, survivor)
         with store.database.gathering():
             if len(records):
-                store.records.write(records, reported=reported, restating=not drafts[0].fresh)
+                store.records.write(records, reported=reported, new_at=drafts[0].new_at if len(drafts) == 1 else None)
             store.identifiers.add(identifiers)
             store.messages.add_codes(list(codes), min((draft.now for draft in drafts), default=0))
             also()

@@ -120,7 +120,7 @@ def name(cell: Any) -> str:
     """Text that things are matched by."""
     if _PLACEHOLDER.fullmatch(found := text(cell)):
         raise CellError("holds a database's or a spreadsheet's mark for a missing value")
-    if re.fullmatch(r"\d[.,]\d+E\+\d\d", found):
+    if re.fullmatch(r"\d[.,]\d+[Ee]\+\d\d", found):
         raise CellError("was rounded to scientific notation by a spreadsheet; export the column as text")
     return found
 
@@ -217,6 +217,12 @@ def ending(cell: Any, style: Style) -> int:
 def day(cell: Any, style: Style) -> int:
     """The date as written, at midnight UTC: a birthday does not move with the zone."""
     when = moment(instant(cell, style)) if isinstance(cell, Micros) else _written_time(cell, style)
+    if (
+        "%y" in "".join(style.date_formats)
+        and when.date() > datetime.now(UTC).date()
+        and str(when.year) not in str(cell)
+    ):
+        when = when.replace(year=when.year - 100)
     return instant(datetime.combine(when.date(), time(), UTC), style)
 
 

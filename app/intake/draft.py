@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from typing import NamedTuple
+
+import orjson
 
 from app.errors import Fault, InvalidInput
 from app.intake import cells
@@ -10,12 +13,14 @@ from app.intake.senders import Coding, Sender
 from app.store import Store
 from app.store.identifiers import Identifier
 from app.store.messages import SentCode
+from app.store.records import Mark
 from app.timeline.catalogue import Catalogue
-from app.timeline.clock import DAWN, FOREVER, UNSET
+from app.timeline.clock import DAWN, FOREVER
 from app.timeline.records import INTERVALS, LABS, PATIENTS, SEXES, Record, Term
 
 MEDICATION, DIAGNOSIS = "medication", "diagnosis"
 INPATIENT, EMERGENCY, OUTPATIENT = "inpatient", "emergency", "outpatient"
+_MOST_CODINGS = 4
 FACTS = ("patient_id", "sex", "birth_date", "death_time")
 
 
@@ -34,6 +39,25 @@ def shortened(text: str | None, limit: int = cells.MAX_TEXT) -> str | None:
     return (text if len(text) <= limit else f"{text[: limit - 1]}…").replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
+class Sent(NamedTuple):
+    """How a sender put what a record is of. It stays with the term, so that a later mapping can be applied."""
+
+    sender: str
+    kind: str  # `LABS`, or an interval's kind
+    codes: Sequence[Sequence[str]]  # each with its system
+    unit: str
+
+    @classmethod
+    def of(cls, text: str) -> "Sent":
+        return cls(*orjson.loads(text))
+
+    def meaning(self, sender: Sender, catalogue: Catalogue) -> tuple[Coding, str, str]:
+        """The coding that counts, and the code and unit to store."""
+        codings = [Coding(code, "", system) for code, system in self.codes]
+        coding, code = chosen_code(sender, catalogue, codings, self.kind)
+        return coding, code, sender.unit(coding.code, self.unit)
+
+
 def chosen_code(sender: Sender, catalogue: Catalogue, codings: Sequence[Coding], kind: str) -> tuple[Coding, str]:
     """Of several codes for one thing: one that is mapped, else a test that the catalogue knows, else the first."""
     if mapped := sender.mapped(codings):
@@ -50,28 +74,43 @@ class Draft:
     sender: Sender
     zone: tzinfo | None
     now: int
-    fresh: bool = True  # unless its messages were stored before, and are being read again
+    patient_ids: set[str] = field(default_factory=set)
     records: list[Record] = field(default_factory=list)
     merges: list[tuple[str, str]] = field(default_factory=list)  # retired, survivor
     identifiers: list[Identifier] = field(default_factory=list)
     codes: set[SentCode] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     _read: tuple[str, tuple[str, ...], Sequence[Record]] = ("", (), ())
+    _mark: Mark | None = None
 
     def term(self, place: str, kind: str, codings: Sequence[Coding], unit: str = "", **more: str) -> Term:
-        """`kind` is `LABS`, or an interval's kind."""
-        coding, code = chosen_code(self.sender, self.catalogue, codings, kind)
-        meant = self.sender.unit(coding.code, unit)
-        for words in (coding.code, coding.system, code, unit, *more.values()):
+        codes = list(dict.fromkeys((one.code, one.system[:100]) for one in codings))[:_MOST_CODINGS]
+        for words in (*(part for pair in codes for part in pair), unit, *more.values()):
             if len(words) > cells.MAX_NAME or "\0" in words:
                 cells.field(place, cells.text, words)
-        name = shortened(coding.name, cells.MAX_NAME) or ""
-        self.codes.add(SentCode(self.sender_name, kind, coding.code, unit, code, meant, coding.system, name))
-        return Term(LABS, code, "", meant, **more) if kind == LABS else Term(INTERVALS, code, kind, **more)
+        sent = Sent(self.sender_name, kind, codes, unit)
+        (_, code, unit), text = sent.meaning(self.sender, self.catalogue), orjson.dumps(tuple(sent)).decode()
+        self.codes.add(SentCode(text, code, unit, shortened(codings[0].name, cells.MAX_NAME) or ""))
+        return (
+            Term(LABS, code, "", unit, **more, sent=text)
+            if kind == LABS
+            else Term(INTERVALS, code, kind, **more, sent=text)
+        )
 
     def read_ahead(self, patient_id: str, prefixes: Sequence[str]) -> None:
         """One read for several calls of `held`."""
-        self._read = patient_id, tuple(prefixes), self.store.records.current(patient_id, prefixes)
+        found, self._mark = self.store.records.current(patient_id, prefixes)
+        self._read = patient_id, tuple(prefixes), found
+
+    @property
+    def new_at(self) -> Mark | None:
+        """The mark of the last read, if that shows every record here to be new."""
+        (patient_id, prefixes, _), stored = self._read, {one.id for one in self._read[2]}
+        new = (
+            one.patient_id == patient_id and one.id.startswith(prefixes) and one.id not in stored
+            for one in self.records
+        )
+        return self._mark if all(new) else None
 
     def held(self, patient_id: str, table: str, *prefixes: str) -> dict[str, Record]:
         """By id: the newest version of each record whose id has one of `prefixes`, stored or in this draft."""
@@ -83,31 +122,34 @@ class Draft:
     def put(self, record: Record, earlier: Record | None, changed_at: int) -> None:
         """A change is known from `changed_at`, and after the version that it replaces.
 
-        A closing takes its opening's place, as an end shows only from its time anyway. So does a new mapping.
+        A closing takes its opening's place, as an end shows only from its time anyway.
         """
         if earlier is None:
             self.records.append(record)
         elif (record := record._replace(known_at=earlier.known_at)) != earlier:
             closes = earlier.end == FOREVER and record._replace(end=FOREVER) == earlier
-            remapped = not self.fresh and record._replace(term=earlier.term) == earlier
             later = max(changed_at, earlier.known_at + 1)
-            self.records.append(record if closes or remapped else record._replace(known_at=later))
+            self.records.append(record if closes else record._replace(known_at=later))
 
     def retract(self, earlier: Record, at: int) -> None:
         self.put(earlier._replace(retracted=1), earlier, at)
 
     def person(self, patient_id: str, sex: str | None, born: int | None, died: int | None, decisive: bool) -> None:
-        """Only a `decisive` source changes a fact back, or withdraws a death (`died` is then `FOREVER`).
+        """Only a `decisive` source changes a fact, or withdraws a death (`died` is then `FOREVER`).
 
         A laboratory's stale copy of a birth date would otherwise undo each correction.
         """
+        self.patient_ids.add(patient_id)
         facts = [("patient_id", DAWN, 0.0)]
         facts += [("sex", DAWN, float(SEXES.index(sex)))] if sex else []
         facts += [(name, when, 0.0) for name, when in (("birth_date", born), ("death_time", died)) if when is not None]
-        held = self.held(patient_id, PATIENTS, *FACTS) if decisive and self.fresh else {}
+        held = self.held(patient_id, PATIENTS, *FACTS)
         for name, time, value in facts:
-            if time != FOREVER:
-                fact = Record(patient_id, Term(PATIENTS, name), time, known_at=UNSET, value=value, id=name)
-                self.put(fact, held.get(name), self.now)
-            elif name in held:
-                self.retract(held[name], self.now)
+            earlier = held.get(name)
+            if time == FOREVER:
+                if earlier:
+                    self.retract(earlier, self.now)
+            elif decisive or not earlier:
+                self.put(Record(patient_id, Term(PATIENTS, name), time, value=value, id=name), earlier, self.now)
+            elif (time, value) != (earlier.time, earlier.value):
+                self.notes.append(f"Its {name} is not the stored one, which stands.")

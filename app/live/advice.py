@@ -93,10 +93,9 @@ class Adviser:
 
     def _term(self, watched: Watched, drug: Drug) -> Term:
         """Under its mapping or, failing that, under whichever of its codes and names the model knows."""
-        settings, route = (
-            self._site.interfaces.current().fhir,
-            drug.route or (watched.index and watched.index.route) or "",
-        )
+        settings, route = (self._site.interfaces.current().fhir, drug.route)
+        if watched.index and watched.index.route and not self._site.catalogue.knows_route(route):
+            route = watched.index.route  # it may be that route, and a card too many does less harm than none
         names = [chosen_code(settings, self._site.catalogue, drug.codings, MEDICATION)[1]]
         if not settings.mapped(drug.codings):
             names += [name for coding in drug.codings for name in (coding.code, coding.name) if name]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from app.live.panels import Panel
+from app.live.panels import Panel, spoken_result
 from app.live.rounds import Round
 from app.store.ids import new_id
 from app.store.worklist import Entry
@@ -16,6 +16,7 @@ from app.timeline.chart import against_range
 LEVELS = ("critical", "high", "medium", "unscored", "low")
 _SHOWN = ("code", "value", "comparator", "unit", "low", "high", "flag", "status", "comment", "usable", "record")
 _REASONS = 3
+_NORMAL = ("", "N", "NORMAL", "NEG", "ND", "NR")
 
 
 def enter(round: Round, panel: Panel, ranked_by: str) -> None:
@@ -23,19 +24,18 @@ def enter(round: Round, panel: Panel, ranked_by: str) -> None:
     if not panel.results and not (earlier and earlier.reviewed):
         round.removed += [earlier.id] if earlier else []
         return
-    outside = [
-        f"{one['code']} {one['comparator'] or ''}{one['value']:g} {one['unit'] or ''}".rstrip() + remark
-        for one in panel.results
-        if (remark := _remark(one))
-    ]
+    outside = list(filter(None, map(_remark, panel.results)))
     level = "critical" if panel.rules else prediction["level"] if prediction else "unscored"
-    if level == "low" and (panel.known_rules or not all(one["usable"] for one in panel.results)):
-        level = "unscored"
+    level = "unscored" if level == "low" and panel.known_rules else level
+    learned = [one["text"] for one in prediction["reasons"][:_REASONS]] if prediction and level != "unscored" else []
     reasons = [one["text"] for one in (*panel.rules, *panel.known_rules)]
-    reasons += [one["text"] for one in prediction["reasons"][:_REASONS]] if prediction else []
-    reasons += outside if panel.results else ["the results that were reviewed have been retracted"]
+    reasons += outside + learned if level == "low" else learned + outside
+    reasons += [] if panel.results else ["the results that were reviewed have been retracted"]
     # What a reader would have seen. A new mapping, or a preliminary result made final, changes none of it.
-    seen = sorted(f"{one['record']} {one['comparator']} {one['reported']['value']}" for one in panel.results)
+    seen = sorted(
+        f"{one['record']} {one['comparator']} {one['reported']['value']} {one['term'].sent or one['term']}"
+        for one in panel.results
+    )
     body = {
         "risk": prediction and prediction["risk"],
         "model": prediction and f"{prediction['model']}@{prediction['version']}",
@@ -68,8 +68,20 @@ def enter(round: Round, panel: Panel, ranked_by: str) -> None:
     )
 
 
+def is_notable(result: dict[str, Any]) -> bool:
+    return not result["usable"] or bool(_remark(result))
+
+
 def _remark(result: dict[str, Any]) -> str:
-    if not result["usable"]:
-        return ""
-    low, high = (np.nan if result[name] is None else result[name] for name in ("low", "high"))
-    return against_range(result["value"], low, high) if result["value"] < low or result["value"] > high else ""
+    """For a result that is out of range, flagged, or a number that could not be read."""
+    value, flag = result["value"], (result["flag"] or "").upper()
+    if isinstance(value, str):
+        numeric = result["unit"] or value.lstrip("<>= ")[:1].isdigit()
+        remark = f" (flagged {result['flag']})" if flag not in _NORMAL else " (not read as a number)" if numeric else ""
+    elif not result["usable"]:
+        remark = " (its unit is not known, so no rule reads it)"
+    else:
+        low, high = (np.nan if result[name] is None else result[name] for name in ("low", "high"))
+        remark = against_range(value, low, high) if value < low or value > high else ""
+        remark = remark or (f" (flagged {result['flag']})" if flag not in _NORMAL else "")
+    return remark and spoken_result(result) + remark

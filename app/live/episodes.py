@@ -92,6 +92,7 @@ class Episodes:
             if self._warns(prediction):
                 continues = before and before.above_since is not None and now - before.scored_at <= RECENT
                 since, alert_id = (before.above_since, before.alert) if before and continues else (now, None)
+                alert_id = None if alert_id in round.withdrawn else alert_id
                 ripe = (since or now) + micros(watched.tau)
                 if not alert_id and ripe <= now:
                     alert_id = self._raise(patient, prediction, int(rows["seq"].max()))
@@ -100,7 +101,7 @@ class Episodes:
             round.scores.append(Score(watched.reference, now, patient_id, risk, alert_id))
             round.logged.append(logged(prediction, now, f"watch/{watched.mode}"))
         if prediction or due:
-            round.standings.append(Standing(patient_id, watched.key, now, min(due, default=None), since, alert_id))
+            round.standings.append(Standing(patient_id, watched.episodes, now, min(due, default=None), since, alert_id))
         elif before:
             round.ended.append(before)
 

@@ -59,7 +59,10 @@ def changed_panels(worklist: WorklistStore, round: Round) -> Iterator[Panel]:
         taken = timelines.rows["time"][rows]
         alerted = {alert.as_of for alert in round.alerts.get(change.patient_id, ()) if not alert.model}
         # A correction may have moved a result that waits for review to another time.
-        waiting = change.revised and any(entries[time].is_open for time in touched & entries.keys())
+        waiting = change.revised and any(
+            entries[time].is_open and len(orjson.loads(entries[time].body)["results"]) > (taken == time).sum()
+            for time in touched & entries.keys()
+        )
         for time in sorted(again.union(touched if waiting else change.listed, touched & alerted)):
             own = rows[taken.searchsorted(time) : taken.searchsorted(time, "right")]
             yield Panel(patient, time, entries.get(time), own, [], [], [])
@@ -71,10 +74,10 @@ def apply_rules(rules: Rules, histories: Histories, panels: list[Panel], now: in
     limits = timelines.codebook.ranges(*(timelines.rows[name][rows] for name in ("term", "low", "high")))
     results = iter(zip(in_full(timelines, rows, now), *(limit.tolist() for limit in limits), strict=True))
     for place, panel in enumerate(panels):
-        for result, low, high in (next(results) for _ in panel.rows):
+        for row, (result, low, high) in zip(panel.rows, results, strict=False):
             if result["usable"]:  # the catalogue's range stands in where none was sent
                 result |= {"low": None if np.isnan(low) else low, "high": None if np.isnan(high) else high}
-            panel.results.append(result)
+            panel.results.append(result | {"term": timelines.codebook.terms[timelines.rows["term"][row]]})
         if checked.findings.status[place].any():
             told, taken = checked.told(place), clock.iso(panel.time)
             panel.rules, panel.known_rules = (
@@ -94,9 +97,12 @@ def cause_of(finding: Finding) -> str:
     return " ".join([finding["rule"], *(str(cited["value"])[:40] for cited in finding["evidence"])])
 
 
+def spoken_result(result: dict[str, Any]) -> str:
+    value = result["value"][:80] if isinstance(result["value"], str) else f"{result['value']:g}"
+    return f"{result['code']} {result['comparator'] or ''}{value} {result['unit'] or ''}".rstrip()
+
+
 def _flagged(result: dict[str, Any]) -> Finding:
-    value = result["value"] if isinstance(result["value"], str) else f"{result['value']:g}"
-    shown = f"{result['code']} {result['comparator'] or ''}{value[:80]} {result['unit'] or ''}".rstrip()
     cited = {"table": "labs", **{name: result[name] for name in ("code", "time", "value", "unit")}}
-    text = f"{shown} is flagged {result['flag']} by the laboratory"
+    text = f"{spoken_result(result)} is flagged {result['flag']} by the laboratory"
     return {"rule": result["code"], "status": "fired", "text": text, "comment": result["comment"], "evidence": [cited]}

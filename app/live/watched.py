@@ -34,6 +34,11 @@ class Watched:
     def key(self) -> str:
         return f"{self.reference}/{self.mode}"
 
+    @property
+    def episodes(self) -> str:
+        """Whose episodes it continues: a version that is `on` takes over those of the one before."""
+        return f"{self.served.manifest.name}/on" if self.mode == "on" else self.key
+
     @cached_property
     def cohort(self) -> Cohort:
         return _COHORT.validate_python(self.served.manifest.spec["cohort"])

@@ -57,22 +57,21 @@ class Watcher:
 
     def _follow_registry(self, now: int) -> list[Watched]:
         """A watch begins with the patients who have fresh records, and the worklist follows its models."""
-        watched, keys = [], []
+        watched = []
         for name in self._site.registry.names():
             try:
                 for reference, mode, tau in self._site.registry.watched(name):
-                    keys.append(f"{reference}/{mode}")
                     if (served := self._site.registry.get(reference)).model.ranked:
                         watched.append(self._watched(served, mode, tau))
             except WardcastError as error:  # the rules and the other models carry on
                 self._complain(str(error))
         if (followed := [one.key for one in watched]) != self._followed:
             begun, store = self._store.watches.begun(), self._store
-            for key in begun.difference(keys):
+            for key in begun.difference(followed):
                 store.watches.end(key)
-            for key in set(followed) - begun:
+            for one in (one for one in watched if one.key not in begun):
                 fresh = store.records.last_times(lambda codebook: ~codebook.is_fact, now - FRESH, now + FRESH)
-                store.watches.begin(key, sorted(fresh), now)
+                store.watches.begin(one.key, one.episodes, sorted(fresh), now)
             times: dict[str, list[int]] = {}
             for patient_id, taken in store.worklist.ranked_otherwise(ranked_by(_rankers(watched))):
                 times.setdefault(patient_id, []).append(taken)
@@ -110,29 +109,38 @@ class Watcher:
             store.watches.of(patient_ids),
         )
         self._triage.update(round, _rankers(watched))
-        for one in watched:
-            own = {standing.patient_id: standing for standing in standings if standing.watch == one.key}
-            Episodes(self._site, self._predictor, one, round).update(own)
         alerted = {one.model for name in present if merged[name].revised for one in alerts.get(name, ()) if one.model}
         for reference in alerted.difference(one.reference for one in watched):  # it has been replaced or turned off
             with suppress(NotFound, Unavailable):
                 former = self._watched(self._site.registry.get(reference, retired_too=True))
                 Episodes(self._site, self._predictor, former, round).withdraw({}, {})
-        keys = {one.key for one in watched}
-        round.standings += [  # their model cannot be loaded just now
-            one._replace(due_at=round.now + _RETRY)
+        for one in watched:
+            own = {standing.patient_id: standing for standing in standings if standing.watch == one.episodes}
+            Episodes(self._site, self._predictor, one, round).update(own)
+        followed = {one.episodes for one in watched}
+        round.standings += [  # a watch that begins again wakes them
+            one._replace(due_at=None)
             for one in standings
-            if one.watch not in keys and one.patient_id not in retired and (one.due_at or clock.FOREVER) <= round.now
+            if one.due_at and one.watch not in followed and one.patient_id not in retired
         ]
-        if retired:
-            round.ended += [one for one in standings if one.patient_id in retired]
-            round.entries += [
-                one._replace(revision=one.reviewed) for one in store.worklist.of(list(retired)) if one.reviewed
-            ]
-            round.removed += [one.id for one in store.worklist.of(list(retired))]
-            why = "the patient was merged into another"
-            round.withdrawn |= {one.id: why for name in retired for one in alerts.get(name, ()) if one.state == "open"}
+        round.ended += [one for one in standings if one.patient_id in retired]
+        for change in merged.values():
+            if heir := retired.get(change.patient_id) or change.heir:
+                self._hand_over(round, change, heir, change.patient_id in retired)
         self._commit(round, changes)
+
+    def _hand_over(self, round: Round, change: Change, heir: str, retired: bool) -> None:
+        """Results that waited for a review under one id wait under the other, and open alerts are raised there."""
+        entries = self._store.worklist.of([change.patient_id])
+        alerts = [one for one in round.alerts.get(change.patient_id, ()) if one.state == "open"]
+        listed = change.listed + [one.time for one in entries]
+        alerting = change.alerting + [one.as_of for one in alerts if not one.model]
+        touched = listed + alerting + change.touched
+        round.handed_over.append(Change(heir, round.now, listed + alerting, touched, alerting, True, True))
+        if retired:
+            round.entries += [one._replace(revision=one.reviewed) for one in entries if one.reviewed]
+            round.removed += [one.id for one in entries]
+            round.withdrawn |= dict.fromkeys((one.id for one in alerts), "the patient was merged into another")
 
     def _commit(self, round: Round, changes: list[Change]) -> None:
         store = self._store
@@ -150,6 +158,7 @@ class Watcher:
             store.alerts.follow(moves)
             store.watches.save(round.standings, round.ended, round.scores)
             store.predictions.append(round.logged)
+            store.changes.add(round.handed_over)
             store.changes.finish([change for change in changes if change.id])
 
     def _complain(self, text: str) -> None:
@@ -167,5 +176,7 @@ def _by_patient(changes: Sequence[Change]) -> dict[str, Change]:
     for one in changes:
         other = merged.get(one.patient_id) or Change(one.patient_id, one.arrived_at)
         times = (other.listed + one.listed, other.touched + one.touched, other.alerting + one.alerting)
-        merged[one.patient_id] = Change(*other[:2], *times, other.fresh or one.fresh, other.revised or one.revised)
+        merged[one.patient_id] = Change(
+            *other[:2], *times, other.fresh or one.fresh, other.revised or one.revised, one.heir or other.heir
+        )
     return merged

@@ -8,7 +8,7 @@ import orjson
 
 from app.kernels import Array
 from app.live.alerts import new_alert
-from app.live.entries import LEVELS, enter
+from app.live.entries import LEVELS, enter, is_notable
 from app.live.panels import Panel, apply_rules, cause_of, changed_panels
 from app.live.rounds import Round
 from app.live.watched import Watched
@@ -89,6 +89,10 @@ class Triage:
             if prediction["probabilities"]:
                 label = prediction["label"]
                 level = label if label in LEVELS else "high" if label == classes[0] else "low"
+                if level == "low" and any(
+                    is_notable(one) for row, one in zip(panel.rows, panel.results, strict=True) if not read[row]
+                ):
+                    level = "unscored"  # the model has not seen what is wrong
                 prediction |= {"level": level, "risk": prediction["probabilities"][classes[0]]}
                 panel.prediction = min(filter(None, (panel.prediction, prediction)), key=_urgency)
 
@@ -101,7 +105,7 @@ class Triage:
                 round.withdrawn[alert.id] = "its results were corrected or retracted"
         # A baseline that arrives late can make a later result critical.
         before = orjson.loads(panel.earlier.body)["rules"] if panel.earlier and causes else panel.rules
-        turned = change.alerting and not before and panel.time >= round.now - RECENT
+        turned = (change.alerting or change.revised) and not before and panel.time >= round.now - RECENT
         if (
             panel.time in change.alerting or standing or turned
         ) and self._site.interfaces.current().live.critical_alerts:

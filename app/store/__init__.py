@@ -27,7 +27,7 @@ class Store:
         self.changes = ChangeQueue(self.database)
         self.records = RecordStore(self.database, catalogue, self.changes)
         self.worklist = WorklistStore(self.database)
-        self.merges = MergeStore(self.database, self.records, self.changes, self.worklist)
+        self.merges = MergeStore(self.database, self.records, self.changes)
         self.identifiers = IdentifierStore(self.database)
         self.messages = MessageStore(self.database)
         self.resources = ResourceStore(self.database)

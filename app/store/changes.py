@@ -11,7 +11,7 @@ from app.store.database import Database
 from app.store.ids import new_id
 from app.timeline.clock import DAY, FOREVER
 from app.timeline.codebook import Codebook
-from app.timeline.versions import Settlement
+from app.timeline.records import Records
 
 FRESH = DAY  # also how far ahead a sender's clock may be
 RECENT = 7 * DAY
@@ -25,6 +25,7 @@ class Change(NamedTuple):
     alerting: list[int] = []  # times of results that are news
     fresh: bool = False  # whether any of its records is news
     revised: bool = False
+    heir: str | None = None  # who has their results now, after a merge or its undoing
     id: str = ""
 
 
@@ -32,16 +33,16 @@ def is_recent(time: Array, now: int) -> Array:
     return (time >= now - RECENT) & (time <= now + FRESH)
 
 
-def changes_of(settled: Settlement, codebook: Codebook, now: int, reported: bool) -> list[Change]:
+def changes_to(records: Records, replaced: Array, codebook: Codebook, now: int, reported: bool) -> list[Change]:
     """Old history that was not `reported`, and that revises nothing, makes no change."""
-    added, replaced = settled.added.rows, settled.replaced
+    added = records.rows
     recent, ended = is_recent(added["time"], now), np.abs(added["end"] - now) <= FRESH
     wanted = recent | ended | (added["replaced_at"] != FOREVER) | reported
     fresh, is_lab = ended | (recent & (added["known_at"] >= now - FRESH)), codebook.is_lab
     found: dict[int, Change] = {}
 
     def change(patient: int) -> Change:
-        return found.get(patient) or Change(settled.added.patient_ids[patient], now, [], [], [])
+        return found.get(patient) or Change(records.patient_ids[patient], now, [], [], [])
 
     columns = added["patient"], added["time"], is_lab[added["term"]], recent | reported, fresh
     for patient, time, result, listed, news in set(zip(*(column[wanted].tolist() for column in columns), strict=True)):
@@ -53,6 +54,8 @@ def changes_of(settled: Settlement, codebook: Codebook, now: int, reported: bool
         own = found[patient] = change(patient)._replace(revised=True)
         if is_lab[term]:
             own.touched.append(time)
+    if reported and (born := added["term"] == codebook.facts.get("birth_date", -1)).any():  # a child has other limits
+        found |= {patient: change(patient)._replace(revised=True) for patient in added["patient"][born].tolist()}
     return list(found.values())
 
 

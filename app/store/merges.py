@@ -9,16 +9,13 @@ from app.errors import Conflict, NotFound
 from app.store.changes import Change, ChangeQueue
 from app.store.database import Database
 from app.store.records import RecordStore
-from app.store.worklist import WorklistStore
 from app.timeline import clock
 from app.timeline.records import PATIENTS, Records
 
-_COLUMNS = ("retired", "survivor", "first_seq", "stop_seq", "merged_at")
-
 
 class MergeStore:
-    def __init__(self, database: Database, records: RecordStore, changes: ChangeQueue, worklist: WorklistStore) -> None:
-        self._database, self._records, self._changes, self._worklist = database, records, changes, worklist
+    def __init__(self, database: Database, records: RecordStore, changes: ChangeQueue) -> None:
+        self._database, self._records, self._changes = database, records, changes
 
     def survivors(self, patient_ids: list[str]) -> dict[str, str]:
         """For those that have been merged."""
@@ -27,49 +24,56 @@ class MergeStore:
         return dict(self._database.query(sql, dialect.as_list(patient_ids)))
 
     def merge(self, retired: str, survivor: str) -> None:
-        """Either id may be new. Ids that are one patient already stay as they are."""
+        """Either id may be new. A merge that reverses an earlier one takes its place."""
         with self._database.transaction() as connection:
             self._database.dialect.lock(connection, "merges")
             ends = self.survivors([retired, survivor])
+            sql = "SELECT 1 FROM merges WHERE retired = ? AND survivor = ?"
+            if ends.get(survivor) == retired and self._database.query(sql, survivor, retired):
+                self.undo(survivor)
+                ends = {}
             survivor = ends.get(survivor, survivor)
             if ends.get(retired, retired) == survivor:
                 return
             if retired in ends:
                 raise Conflict("The retired id was merged into another patient before. Undo that merge first.")
-            theirs, ours = self._records.versions(retired), self._records.versions(survivor)
-            added = self._records.write(_to_copy(theirs, ours).renamed({retired: survivor})).added
-            first, now = int(added.rows["seq"].min()) if len(added) else 0, clock.now()
-            self._database.append("merges", _COLUMNS, [(retired, survivor, first, first + len(added), now)])
+            copies, now = _to_copy(self._records.versions(retired), self._records.versions(survivor)), clock.now()
+            self._database.append("merges", ("retired", "survivor", "merged_at"), [(retired, survivor, now)])
             sql = "UPDATE patients SET survivor = ? WHERE patient_id = ? OR survivor = ?"
             self._database.query(sql, survivor, retired, retired)
-            self._rescore(retired, survivor, now)
+            self._records.copy(copies)
+            self._changes.add([Change(retired, now, heir=survivor)])
 
     def undo(self, retired: str) -> None:
-        """The copies go, and their later corrections go back with them. Newer records stay with the survivor."""
-        with self._database.transaction() as connection:
-            self._database.dialect.lock(connection, "merges")
-            sql = "DELETE FROM merges WHERE retired = ? RETURNING survivor, first_seq, stop_seq"
-            if not (found := self._database.query(sql, retired)):
+        """What came under the retired id, before the merge or since, goes back to it with its corrections."""
+        database, dialect = self._database, self._database.dialect
+        with database.transaction() as connection:
+            dialect.lock(connection, "merges")
+            if not (found := database.query("DELETE FROM merges WHERE retired = ? RETURNING survivor", retired)):
                 raise NotFound("No patient with that id has been merged.")
-            [(survivor, first, stop)] = found
+            [(survivor,)] = found
             if self.survivors([survivor]):
                 raise Conflict("The survivor has been merged since. Undo that merge first.")
-            ours = self._records.versions(survivor)
-            copies = ours.take(np.flatnonzero((ours.rows["record"] >= first) & (ours.rows["record"] < stop)))
-            whose = "(SELECT number FROM patients WHERE patient_id = ?)"
-            sql = f"DELETE FROM records WHERE patient = {whose} AND record >= ? AND record < ?"
-            self._database.query(sql, survivor, first, stop)
-            self._database.query("UPDATE patients SET survivor = NULL WHERE patient_id = ?", retired)
-            self._database.query(
+            ours, times = self._records.versions(survivor), set[int]()
+            database.query("UPDATE patients SET survivor = NULL WHERE patient_id = ?", retired)
+            earlier = database.query(
                 "WITH RECURSIVE tail (id) AS (SELECT retired FROM merges WHERE survivor = ?"
                 " UNION SELECT retired FROM merges JOIN tail ON survivor = id)"
-                " UPDATE patients SET survivor = ? WHERE patient_id IN (SELECT id FROM tail)",
+                " UPDATE patients SET survivor = ? WHERE patient_id IN (SELECT id FROM tail) RETURNING patient_id",
                 *(retired, retired),
             )
-            later = copies.take(np.flatnonzero(copies.rows["seq"] >= stop))
-            ids = np.array([name and name.removeprefix(f"{retired}/") for name in later.text("id")], object)
-            self._records.write(_as_arriving(later, ids).renamed({survivor: retired}))
-            self._rescore(survivor, retired, clock.now(), copies.rows["time"].tolist())
+            for name in (retired, *(name for (name,) in earlier)):
+                sql = "DELETE FROM redirected WHERE retired = ? AND survivor = ? RETURNING record"
+                if not (taken := [record for (record,) in database.query(sql, name, survivor)]):
+                    continue
+                whose = "(SELECT number FROM patients WHERE patient_id = ?)"
+                sql = f"DELETE FROM records WHERE patient = {whose} AND record {dialect.in_list}"
+                database.query(sql, survivor, dialect.as_list(taken))
+                theirs = ours.take(np.flatnonzero(np.isin(ours.rows["record"], taken)))
+                ids = np.array([id and id.removeprefix(f"{retired}/") for id in theirs.text("id")], object)
+                self._records.copy(_as_arriving(theirs, ids).renamed({survivor: name}))
+                times.update(theirs.rows["time"].tolist())
+            self._changes.add([Change(survivor, clock.now(), touched=sorted(times), revised=True, heir=retired)])
 
     def listed(self, limit: int, after: str | None) -> list[dict[str, Any]]:
         sql = "SELECT retired, survivor, merged_at FROM merges WHERE retired > ? ORDER BY retired LIMIT ?"
@@ -77,17 +81,6 @@ class MergeStore:
             {"retired": retired, "survivor": survivor, "merged_at": clock.iso(when)}
             for retired, survivor, when in self._database.query(sql, after or "", limit)
         ]
-
-    def _rescore(self, giver: str, taker: str, now: int, taken: list[int] | None = None) -> None:
-        """Results that waited for a review under one id wait under the other, and raise their alerts there."""
-        waiting = [entry.time for entry in self._worklist.of([giver]) if entry.is_open]
-        news = [time for time in waiting if time >= now - clock.DAY]
-        self._changes.add(
-            [
-                Change(giver, now, touched=sorted(set(taken or waiting)), revised=True),
-                Change(taker, now, listed=waiting, touched=waiting, alerting=news, fresh=bool(news), revised=True),
-            ]
-        )
 
 
 def _as_arriving(records: Records, ids: np.ndarray) -> Records:

@@ -21,24 +21,21 @@ class Message(NamedTuple):
     received_at: int
     state: MessageState
     note: str | None
+    live: bool
     patient_ids: str
     raw: bytes
 
 
 class SentCode(NamedTuple):
-    sender: str
-    kind: str
-    code: str
-    unit: str
+    sent: str  # as in a term
     stored_code: str
     stored_unit: str
-    system: str
     name: str
 
 
 _SELECT = f"SELECT {', '.join(Message._fields)} FROM messages"
 _OUTCOME = overwriting(["digest"], ["state", "note", "patient_ids"])
-_CODE_KEY = " AND ".join(f"{name} = ?" for name in SentCode._fields[:6])
+_CODE_KEY = " AND ".join(f"{name} = ?" for name in SentCode._fields[:3])
 
 
 class MessageStore:
@@ -71,9 +68,9 @@ class MessageStore:
         sql = f"{_SELECT.replace(', raw', ', NULL')} WHERE id < ?{where} ORDER BY id DESC LIMIT ?"
         return [Message(*row) for row in self._database.query(sql, before or "g", *parameters, limit)]
 
-    def in_order(self, since: int = 0, **equal: str | None) -> Iterator[Message]:
+    def in_order(self, **equal: str | None) -> Iterator[Message]:
         where, parameters = _matching(equal)
-        sql, after = f"{_SELECT} WHERE id > ?{where} ORDER BY id LIMIT {_A_READ}", f"{since:014x}"
+        sql, after = f"{_SELECT} WHERE id > ?{where} ORDER BY id LIMIT {_A_READ}", ""
         while found := self._database.query(sql, after, *parameters):
             yield from (Message(*row) for row in found)
             after = found[-1][0]
@@ -89,11 +86,11 @@ class MessageStore:
 
     def codes(self) -> list[tuple[SentCode, int]]:
         """Each with when it was first seen."""
-        sql = f"SELECT {', '.join(SentCode._fields)}, first_seen FROM sent_codes ORDER BY sender, kind, code, unit"
+        sql = f"SELECT {', '.join(SentCode._fields)}, first_seen FROM sent_codes ORDER BY sent"
         return [(SentCode(*row[:-1]), row[-1]) for row in self._database.query(sql)]
 
     def forget_code(self, code: SentCode) -> None:
-        self._database.query(f"DELETE FROM sent_codes WHERE {_CODE_KEY}", *code[:6])
+        self._database.query(f"DELETE FROM sent_codes WHERE {_CODE_KEY}", *code[:3])
 
     def heard(self, feed: str, now: int) -> None:
         if now - self._heard.get(feed, 0) > clock.SECOND:  # a busy feed should not pay a commit a message for this

@@ -10,6 +10,7 @@ from app.store.database import Database
 from app.store.dialects import overwriting
 from app.timeline.clock import UNSET
 from app.timeline.records import PATIENTS, Records
+from app.timeline.versions import Settlement, Verdict
 
 _COUNTED = ("number", "patient_id", "next_seq")
 _RECOUNTED = overwriting(["number"], ["next_seq"])
@@ -67,3 +68,15 @@ class PatientStore:
         counts = np.bincount(added.rows["patient"], minlength=len(numbers))
         patients = zip(numbers.tolist(), added.patient_ids, (next_seq + counts).tolist(), counts.tolist(), strict=True)
         self._database.append("patients", _COUNTED, [row[:3] for row in patients if row[3]], _RECOUNTED)
+
+    def note_redirected(self, sent: Records, settled: Settlement) -> None:
+        """Which new records came under a retired id, so that undoing its merge can give them back."""
+        senders, added = sent.rows["patient"][settled.verdicts >= Verdict.NEW].tolist(), settled.added
+        rows = [
+            (sent.patient_ids[sender], added.patient_ids[patient], record)
+            for sender, (patient, seq, record) in zip(
+                senders, added.rows[["patient", "seq", "record"]].tolist(), strict=True
+            )
+            if seq == record and sent.patient_ids[sender] != added.patient_ids[patient]
+        ]
+        self._database.append("redirected", ("retired", "survivor", "record"), rows)

@@ -12,7 +12,7 @@ from app.errors import Conflict
 from app.kernels import Array
 from app.progress import SILENT, Progress
 from app.store import schema
-from app.store.changes import ChangeQueue, changes_of
+from app.store.changes import Change, ChangeQueue, changes_to
 from app.store.database import Database
 from app.store.dialects import FEW, as_tuples, selected
 from app.store.patients import PatientStore
@@ -21,7 +21,7 @@ from app.timeline import clock
 from app.timeline.catalogue import Catalogue
 from app.timeline.clock import FOREVER
 from app.timeline.codebook import Codebook
-from app.timeline.records import NO_RECORDS, ROW, TEXT_FIELDS, Record, Records, text_columns
+from app.timeline.records import NO_RECORDS, ROW, TEXT_FIELDS, Record, Records, Term, text_columns
 from app.timeline.timelines import Timelines
 from app.timeline.versions import Settlement, settle
 
@@ -33,6 +33,7 @@ _SHIFTED_FROM = 0.01  # with more of its records in the future, data was moved t
 
 _RECORD, _WHOLE_ROW = selected(Record._fields[1:]), selected([*(ROW.names or ()), *TEXT_FIELDS])
 
+Mark = tuple[int, int]  # a patient's number and next `seq`: it moves whenever their records change
 TermFilter = Callable[[Codebook], Array]
 
 
@@ -43,20 +44,41 @@ class RecordStore:
         self._terms, self._patients = TermStore(database, catalogue), PatientStore(database)
 
     def write(
-        self, records: Records, now: int | None = None, reported: bool = False, restating: bool = False
+        self, records: Records, now: int | None = None, reported: bool = False, new_at: Mark | None = None
     ) -> Settlement:
-        """Store what is new in `records`, all or nothing. `reported` results go on the worklist whatever their age."""
+        """Store what is new in `records`, all or nothing. `reported` results go on the worklist whatever their age.
+
+        `new_at` is the mark of a call of `current` that found none of them, which saves looking again.
+        """
         self.prepare(records)
         now = now or clock.now()
-        with self._database.gathering() as connection:
-            records, numbers, next_seq = self._patients.lock_for(records)
-            arriving = records.renumbered({}, self._terms.numbers)
-            stored = self._related(connection, arriving, numbers) if next_seq.any() else NO_RECORDS
-            settled = settle(stored, arriving, self._terms.codebook, next_seq, now, restating)
-            self._append(connection, settled, numbers, next_seq)
-            self._changes.add(changes_of(settled, self._terms.codebook, now, reported))
+        settled = self._write(
+            records,
+            now,
+            new_at,
+            lambda settled: changes_to(settled.added, settled.replaced, self._terms.codebook, now, reported),
+        )
         if len(records) > _BULK:
             self._database.give_way()
+        return settled
+
+    def copy(self, records: Records) -> None:
+        """Write records that have been looked at under another id already."""
+        self._write(records, clock.now(), None, lambda _: [])
+
+    def _write(
+        self, sent: Records, now: int, new_at: Mark | None, changes: Callable[[Settlement], list[Change]]
+    ) -> Settlement:
+        with self._database.gathering() as connection:
+            records, numbers, next_seq = self._patients.lock_for(sent)
+            arriving = records.renumbered({}, self._terms.numbers)
+            all_new = not next_seq.any() or (len(numbers) == 1 and (numbers[0], next_seq[0]) == new_at)
+            stored = NO_RECORDS if all_new else self._related(connection, arriving, numbers)
+            settled = settle(stored, arriving, self._terms.codebook, next_seq, now)
+            self._append(connection, settled, numbers, next_seq)
+            if records is not sent:
+                self._patients.note_redirected(sent, settled)
+            self._changes.add(changes(settled))
         return settled
 
     def prepare(self, records: Records) -> None:
@@ -64,17 +86,40 @@ class RecordStore:
         self._refuse_mixing(records.patient_ids)
         self._terms.register(records.terms)
 
-    def current(self, patient_id: str, prefixes: Sequence[str]) -> list[Record]:
+    def current(self, patient_id: str, prefixes: Sequence[str]) -> tuple[list[Record], Mark | None]:
         """The newest version, which may be a retraction, of each record whose id begins with one of `prefixes`."""
         whose = "SELECT coalesce(survivor, patient_id) FROM patients WHERE patient_id = ?"
         begins = " OR ".join(["substr(id, 1, ?) = ?"] * len(prefixes))
         found = self._database.query(
-            f"SELECT {_RECORD} FROM records WHERE patient = (SELECT number FROM patients WHERE patient_id = ({whose}))"
-            f" AND replaced_at IS NULL AND ({begins}) ORDER BY record",
-            *(patient_id, *(part for prefix in prefixes for part in (len(prefix), prefix))),
+            f"SELECT number, next_seq, {_RECORD} FROM patients LEFT JOIN records"
+            f" ON patient = number AND replaced_at IS NULL AND ({begins}) WHERE patient_id = ({whose}) ORDER BY record",
+            *(*(part for prefix in prefixes for part in (len(prefix), prefix)), patient_id),
         )
-        terms = self._terms.covering(max((row[0] for row in found), default=-1)).terms
-        return [Record(patient_id, terms[row[0]], *row[1:]) for row in found]
+        rows = [row[2:] for row in found if row[2] is not None]
+        terms = self._terms.covering(max((row[0] for row in rows), default=-1)).terms
+        return [Record(patient_id, terms[row[0]], *row[1:]) for row in rows], found[0][:2] if found else None
+
+    def remap(self, meanings: dict[Term, Term], progress: Progress = SILENT) -> int:
+        """Give every version of some terms' records another term. A mapping is no fact, so this adds no version."""
+        self._terms.register(list(meanings.values()))
+        numbers = {self._terms.numbers[old]: self._terms.numbers[new] for old, new in meanings.items()}
+        patient_ids, count = self._database.query("SELECT patient_id, number FROM patients ORDER BY number"), 0
+        for start in progress.over(range(0, len(patient_ids) if numbers else 0, PATIENTS_A_READ)):
+            names, whose = zip(*patient_ids[start : start + PATIENTS_A_READ], strict=True)
+            with self._database.transaction() as connection:
+                wanted = f"term {self._sql.in_list}", [self._sql.as_list(list(numbers))]
+                found = self._read(connection, names, np.array(whose, "i4"), *wanted, with_text=False)
+                if not len(found):
+                    continue
+                self._patients.locked([names[place] for place in np.unique(found.rows["patient"])])
+                sql = f"UPDATE records SET term = ? WHERE term = ? AND patient {self._sql.in_list}"
+                for old in np.unique(found.rows["term"]).tolist():
+                    owners = np.unique(found.rows["patient"][found.rows["term"] == old])
+                    self._database.query(sql, numbers[old], old, self._sql.as_list([whose[place] for place in owners]))
+                self._changes.add(changes_to(found, found.rows, self._terms.codebook, clock.now(), reported=False))
+            count += len(found)
+            self._database.give_way()
+        return count
 
     def versions(self, patient_id: str) -> Records:
         """Every row under an id, in order of arrival, also if the patient has been merged. It locks them."""

@@ -1,6 +1,6 @@
 """The newest version of each FHIR resource as it was sent, for references to it, for reads and for replays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from app.store.database import Database
@@ -14,6 +14,7 @@ class Kept(NamedTuple):
     updated_at: int
     patient_id: str | None
     body: str  # empty once it has been deleted
+    former: str = ""
 
 
 _SELECT = f"SELECT {', '.join(Kept._fields)} FROM resources WHERE type = ?"
@@ -30,9 +31,3 @@ class ResourceStore:
 
     def keep(self, resources: Sequence[Kept]) -> None:
         self._database.append("resources", Kept._fields, sorted(resources), overwriting(["type", "id"], Kept._fields))
-
-    def batches(self, type: str) -> Iterator[list[Kept]]:
-        after = ""
-        while found := self._database.query(f"{_SELECT} AND id > ? ORDER BY id LIMIT 500", type, after):
-            yield [Kept(*row) for row in found]
-            after = found[-1][1]

@@ -14,7 +14,6 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
-    UniqueConstraint,
     text,
 )
 
@@ -46,7 +45,7 @@ terms = Table(
     Column("unit", Text, nullable=False),
     Column("specimen", Text, nullable=False),
     Column("route", Text, nullable=False),
-    UniqueConstraint("table", "code", "kind", "unit", "specimen", "route"),
+    Column("sent", Text, nullable=False),
 )
 
 # No foreign keys: checking them row by row would cost more than the bulk write itself.
@@ -74,6 +73,7 @@ records = Table(
     Column("dose", Text),
     Column("status", Text),
     Column("range_text", Text),
+    Column("memo", Text),
     sqlite_with_rowid=False,
 )
 
@@ -174,8 +174,6 @@ merges = Table(
     metadata,
     Column("retired", Text, primary_key=True),
     Column("survivor", Text, nullable=False),
-    Column("first_seq", Integer, nullable=False),  # the survivor's rows that the merge added
-    Column("stop_seq", Integer, nullable=False),
     Column("merged_at", BigInteger, nullable=False),
 )
 
@@ -199,21 +197,26 @@ messages = Table(
     Column("received_at", BigInteger, nullable=False),
     Column("state", Text, nullable=False),
     Column("note", Text),
+    Column("live", Boolean, nullable=False),  # false if it came in a file
     Column("patient_ids", Text, nullable=False),  # a JSON list
     Column("raw", LargeBinary, nullable=False),
     _partial("state <> 'stored'", "messages_unstored", "state", "id"),
 )
 
+redirected = Table(
+    "redirected",  # the records that a survivor has from a retired id
+    metadata,
+    Column("retired", Text, primary_key=True),
+    Column("survivor", Text, primary_key=True),
+    Column("record", Integer, primary_key=True),
+)
+
 sent_codes = Table(
     "sent_codes",
     metadata,
-    Column("sender", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
-    Column("code", Text, primary_key=True),
-    Column("unit", Text, primary_key=True),
+    Column("sent", Text, primary_key=True),
     Column("stored_code", Text, primary_key=True),
     Column("stored_unit", Text, primary_key=True),
-    Column("system", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("first_seen", BigInteger, nullable=False),
 )
@@ -229,6 +232,7 @@ resources = Table(
     Column("updated_at", BigInteger, nullable=False),
     Column("patient_id", Text),
     Column("body", Text, nullable=False),
+    Column("former", Text, nullable=False),  # digests of its last few bodies
 )
 
 changes = Table(
@@ -276,7 +280,7 @@ watches = Table(
     "watches",
     metadata,
     Column("patient_id", Text, primary_key=True),
-    Column("watch", Text, primary_key=True),  # NAME@VERSION/MODE
+    Column("watch", Text, primary_key=True),  # NAME/on, or NAME@VERSION/silent
     Column("scored_at", BigInteger, nullable=False),
     Column("due_at", BigInteger),
     Column("above_since", BigInteger),

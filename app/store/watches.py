@@ -55,15 +55,15 @@ class WatchStore:
         names = (name for (name,) in self._database.query("SELECT name FROM flags"))
         return {name.removeprefix(_BEGUN) for name in names if name.startswith(_BEGUN)}
 
-    def begin(self, watch: str, patient_ids: Sequence[str], now: int) -> None:
+    def begin(self, watch: str, episodes: str, patient_ids: Sequence[str], now: int) -> None:
+        """The patients are due now. Episodes under way go on."""
         with self._database.transaction():
             self._database.append("flags", ["name"], [(_BEGUN + watch,)], "DO NOTHING")
-            self.save([Standing(patient_id, watch, now, due_at=now) for patient_id in patient_ids], [], [])
+            rows = [Standing(patient_id, episodes, now, due_at=now) for patient_id in patient_ids]
+            self._database.append("watches", Standing._fields, rows, overwriting(Standing._fields[:2], ["due_at"]))
 
     def end(self, watch: str) -> None:
-        with self._database.transaction():
-            self._database.query("DELETE FROM flags WHERE name = ?", _BEGUN + watch)
-            self._database.query("DELETE FROM watches WHERE watch = ?", watch)
+        self._database.query("DELETE FROM flags WHERE name = ?", _BEGUN + watch)
 
     def scores(self, model: str, since: int, until: int) -> list[Score]:
         sql = f"SELECT {', '.join(Score._fields)} FROM scores WHERE model = ? AND as_of BETWEEN ? AND ?"

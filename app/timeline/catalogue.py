@@ -113,11 +113,14 @@ class Catalogue(Options):
     def route(self, name: str) -> str:
         return self._routes.get(folded(name), folded(name))
 
+    def knows_route(self, name: str) -> bool:
+        return self.route(name) in map(folded, self.route_spellings)
+
     def _is_not_blood(self, specimen: str) -> bool:
         """The shorter a name, the more exactly it must match: `24hUrine` is urine, and `Serum (U&E)` is not `U`."""
         words = re.findall(r"[^\W\d]+", specimen)
         return any(
-            name in specimen if len(name) > 4 else name in words if len(name) > 2 else name == specimen
+            name == specimen or (name in specimen if len(name) > 4 else name in words and len(name) > 2)
             for name in map(folded, self.other_specimens)
         )
 

@@ -136,13 +136,17 @@ unit_spellings:
   "[degF]": [F, °F, degF]
 
 route_spellings:
-  iv: [intravenous, i.v., iv drip, iv bolus, iv push]
-  po: [oral, p.o., by mouth]
-  im: [intramuscular]
-  sc: [subcutaneous, subcut, sq]
+  iv: [intravenous, i.v., iv drip, iv bolus, iv push, iv infusion, intravenous infusion, ivinj, ivp, 47625008]
+  po: [oral, p.o., by mouth, po/ng, 26643006]
+  im: [intramuscular, 78421000]
+  sc: [subcutaneous, subcut, sq, 34206005]
+  pr: [rectal]
+  top: [topical]
+  inh: [inhaled, inhalation]
 
 # A result whose specimen has one of these words is not the blood test of the same name.
 other_specimens: [
   urine, urinary, urn, ur, u, csf, cerebrospinal, fluid, pleural, peritoneal, ascites, ascitic, synovial,
   pericardial, amniotic, dialysate, drain, gastric, bile, stool, faeces, feces, sweat, saliva, marrow,
+  24u, 24hu, 122575003, 258450006,  # the last two are SNOMED CT for urine and cerebrospinal fluid
 ]

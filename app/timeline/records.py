@@ -13,7 +13,7 @@ PATIENTS, LABS, INTERVALS = "patients", "labs", "intervals"
 ENCOUNTER = "encounter"
 COMPARATORS = ("", "<", "<=", ">", ">=")
 SEXES = ("female", "male", "other")
-TEXT_FIELDS = ("id", "text", "flag", "comment", "ward", "dose", "status", "range_text")
+TEXT_FIELDS = ("id", "text", "flag", "comment", "ward", "dose", "status", "range_text", "memo")
 PRELIMINARY, CORRECTED = "preliminary", "corrected"  # a result with no status is final
 
 ROW = np.dtype(
@@ -65,6 +65,7 @@ class Term(NamedTuple):
     unit: str = ""
     specimen: str = ""
     route: str = ""
+    sent: str = ""  # of a message: what its mapping made the code and unit from
 
 
 class Record(NamedTuple):
@@ -88,6 +89,7 @@ class Record(NamedTuple):
     dose: str | None = None
     status: str | None = None
     range_text: str | None = None
+    memo: str | None = None  # for the reader of later messages about the record; never shown
 
 
 @dataclass(frozen=True)

@@ -33,13 +33,8 @@ class Settlement:
     replaced: Array  # stored rows whose `replaced_at` has moved
 
 
-def settle(
-    stored: Records, arriving: Records, codebook: Codebook, next_seq: Array, now: int, restating: bool = False
-) -> Settlement:
-    """`stored` holds, in order of `seq`, every version that shares an id or a time with an arriving row.
-
-    When `restating`, a version that another displaced at the same `known_at` can be brought back.
-    """
+def settle(stored: Records, arriving: Records, codebook: Codebook, next_seq: Array, now: int) -> Settlement:
+    """`stored` holds, in order of `seq`, every version that shares an id or a time with an arriving row."""
     both = Records.stacked([stored, arriving])
     if len(stored) and "id" in both.texts and ("status" in both.texts or stored.rows["retracted"].any()):
         _order_by_status(both, len(stored), codebook)
@@ -60,7 +55,7 @@ def settle(
 
     rows, old = both.rows, len(stored)
     rows["seq"][old:] = -1
-    verdicts = _judge(rows, old, family.argsort(kind="stable"), family, prints, now, restating)
+    verdicts = _judge(rows, old, family.argsort(kind="stable"), family, prints, now)
     if verdicts is None:
         raise TooLarge(f"A record may have at most {MAX_VERSIONS:,} versions. Is `id` unique to one result?")
     if "dose" in both.texts:
@@ -87,6 +82,8 @@ def _order_by_status(both: Records, old: int, codebook: Codebook) -> None:
             elif status[newest] == PRELIMINARY != status[index]:
                 row["known_at"] = max(row["known_at"], known_at)
             elif status[index] == PRELIMINARY != status[newest]:
+                if np.isnan(rows["value"][newest]) and not np.isnan(row["value"]):
+                    continue  # "pending", sent with no status, must not keep out a number
                 final = min(rows["known_at"][other] for other in kept if status[other] != PRELIMINARY)
                 row["known_at"] = min(row["known_at"], final - 1)
             else:
@@ -117,9 +114,7 @@ def _fingerprint(rows: Array, numbers: Array, texts: Array, terms: Array, prints
 
 
 @kernel
-def _judge(
-    rows: Array, old: int, order: Array, family: Array, prints: Array, now: int, restating: bool
-) -> Array | None:
+def _judge(rows: Array, old: int, order: Array, family: Array, prints: Array, now: int) -> Array | None:
     """Fill in `record`, `known_at` and `replaced_at`. A new record is numbered `-1 - its first row`."""
     verdicts = np.zeros(len(rows) - old, np.int8)
     room = np.empty(MAX_VERSIONS, np.int64)
@@ -129,7 +124,7 @@ def _judge(
         if position and family[index] != family[order[position - 1]]:
             count = 0
         if index >= old:
-            verdicts[index - old] = _judge_row(rows, index, room[:count], prints, now, restating)
+            verdicts[index - old] = _judge_row(rows, index, room[:count], prints, now)
             if verdicts[index - old] < Verdict.NEW.value:
                 continue
             _chain(rows, index, room[:count])
@@ -143,7 +138,7 @@ def _judge(
 
 
 @kernel
-def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int, restating: bool) -> int:
+def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int) -> int:
     row, named = rows[index], prints[index, _ID] != 0
     relative = (kept[0] if len(kept) else -1) if named else _relative(rows, index, kept, prints)
     if relative < 0:
@@ -162,8 +157,6 @@ def _judge_row(rows: Array, index: int, kept: Array, prints: Array, now: int, re
         only_retractions &= version.retracted == 1
         if version.replaced_at == FOREVER:
             newest = other
-        if restating and version.replaced_at == version.known_at == row.known_at:
-            continue
         if _same(prints, other, index) and version.end == row.end and version.retracted == row.retracted:
             twin_known_at = max(twin_known_at, version.known_at)
             twin_is_newest |= version.replaced_at == FOREVER

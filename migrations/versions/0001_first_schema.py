@@ -30,12 +30,9 @@ def upgrade() -> None:
         sa.Column("next_seq", sa.Integer, nullable=False, server_default="0"),
         *_optional(sa.Text, "survivor"),
     )
-    wording = ("table", "code", "kind", "unit", "specimen", "route")
+    wording = ("table", "code", "kind", "unit", "specimen", "route", "sent")
     op.create_table(
-        "terms",
-        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
-        *_required(sa.Text, *wording),
-        sa.UniqueConstraint(*wording),
+        "terms", sa.Column("number", sa.Integer, primary_key=True, autoincrement=False), *_required(sa.Text, *wording)
     )
     op.create_table(
         "records",
@@ -44,7 +41,7 @@ def upgrade() -> None:
         *_optional(sa.BigInteger, "end", "replaced_at"),
         *_optional(sa.Double, "value", "low", "high"),
         *_optional(sa.SmallInteger, "comparator", "retracted"),
-        *_optional(sa.Text, "id", "text", "flag", "comment", "ward", "dose", "status", "range_text"),
+        *_optional(sa.Text, "id", "text", "flag", "comment", "ward", "dose", "status", "range_text", "memo"),
         sa.PrimaryKeyConstraint("patient", "seq"),
         sqlite_with_rowid=False,
     )
@@ -113,7 +110,6 @@ def upgrade() -> None:
     op.create_table(
         "merges",
         *_required(sa.Text, "retired", "survivor"),
-        *_required(sa.Integer, "first_seq", "stop_seq"),
         *_required(sa.BigInteger, "merged_at"),
         sa.PrimaryKeyConstraint("retired"),
     )
@@ -128,22 +124,29 @@ def upgrade() -> None:
         *_required(sa.BigInteger, "received_at"),
         *_optional(sa.Text, "note"),
         *_required(sa.LargeBinary, "raw"),
+        *_required(sa.Boolean, "live"),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest"),
         _partial("state <> 'stored'", "messages_unstored", "state", "id"),
     )
     op.create_table(
+        "redirected",
+        *_required(sa.Text, "retired", "survivor"),
+        *_required(sa.Integer, "record"),
+        sa.PrimaryKeyConstraint("retired", "survivor", "record"),
+    )
+    op.create_table(
         "sent_codes",
-        *_required(sa.Text, "sender", "kind", "code", "unit", "stored_code", "stored_unit", "system", "name"),
+        *_required(sa.Text, "sent", "stored_code", "stored_unit", "name"),
         *_required(sa.BigInteger, "first_seen"),
-        sa.PrimaryKeyConstraint("sender", "kind", "code", "unit", "stored_code", "stored_unit"),
+        sa.PrimaryKeyConstraint("sent", "stored_code", "stored_unit"),
     )
     op.create_table(
         "feeds", *_required(sa.Text, "name"), *_required(sa.BigInteger, "heard_at"), sa.PrimaryKeyConstraint("name")
     )
     op.create_table(
         "resources",
-        *_required(sa.Text, "type", "id", "body"),
+        *_required(sa.Text, "type", "id", "body", "former"),
         *_required(sa.Integer, "version"),
         *_required(sa.BigInteger, "updated_at"),
         *_optional(sa.Text, "patient_id"),

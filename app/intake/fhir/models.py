@@ -72,7 +72,8 @@ class Quantity(Element):
 
     @property
     def units(self) -> str:
-        return (self.code if self.system in (UCUM, "") else "") or self.unit or self.code
+        coded = self.system == UCUM or not (self.system or self.code.isdecimal())
+        return (self.code if coded else "") or self.unit or self.code
 
     @property
     def words(self) -> str:
@@ -98,6 +99,7 @@ class Ratio(Element):
 
 class Repeat(Element):
     boundsPeriod: Period = Period()
+    boundsDuration: Quantity = Quantity()
 
 
 class Timing(Element):
@@ -174,6 +176,8 @@ class Observation(About, Measured):
 class Whereabouts(Element):
     location: Reference
     status: Literal["planned", "active", "reserved", "completed"] | None = None
+    physicalType: Concept = Concept()
+    period: Period = Period()
 
 
 class Encounter(About):

@@ -13,7 +13,7 @@ from app.intake.fhir.models import Dosage, Measured, Reference, Resource
 from app.intake.fhir.times import span
 from app.intake.quantities import quantity, reference_range
 from app.intake.senders import Coding
-from app.timeline.clock import FOREVER, UNSET
+from app.timeline.clock import DAY, FOREVER, HOUR, UNSET
 from app.timeline.records import COMPARATORS, CORRECTED, ENCOUNTER, INTERVALS, LABS, PRELIMINARY, Record, Term
 
 Model = TypeVar("Model", bound=Resource)
@@ -23,6 +23,7 @@ _STATUSES = {"preliminary": PRELIMINARY, "amended": CORRECTED, "corrected": CORR
 _CLASSES = dict.fromkeys(("IMP", "ACUTE", "NONAC", "OBSENC", "SS"), INPATIENT) | {"EMER": EMERGENCY}
 _CLASSES |= dict.fromkeys(("AMB", "HH", "VR", "FLD", "PRENC"), OUTPATIENT)
 _MIXTURE_DEPTH = 2
+_UNITS = {"h": HOUR, "d": DAY, "wk": 7 * DAY, "mo": 30 * DAY, "hours": HOUR, "days": DAY, "weeks": 7 * DAY}
 
 
 def parsed(model: type[Model], content: Any, place: str) -> Model:
@@ -60,7 +61,7 @@ class Reader:
                 return self._request(resource)
             case models.MedicationAdministration() if resource.status not in ("not-done", "entered-in-error"):
                 start = self._start("effective", resource.effectiveDateTime, resource.effectivePeriod.start)
-                ongoing = resource.status == "in-progress" and not resource.effectiveDateTime
+                ongoing = resource.status == "in-progress"
                 end = self._end("effectivePeriod.end", resource.effectivePeriod.end, ongoing)
                 return self._drugs(resource, [resource.dosage], start, end, UNSET, "administration")
             case models.MedicationStatement() if resource.status not in ("not-taken", "intended", "entered-in-error"):
@@ -76,6 +77,8 @@ class Reader:
         if found.status in ("registered", "cancelled", "entered-in-error"):
             return []
         parts = [(part, read) for part in (found, *found.component) if (read := _value(part))]
+        if not parts and found.interpretation:  # such as a culture that is flagged, with a note
+            parts = [(found, (None, 0, "", found.interpretation[0].words or "no value"))]
         if not parts:
             return []
         times = found.effectiveDateTime, found.effectiveInstant, found.effectivePeriod.start, found.effectivePeriod.end
@@ -91,7 +94,8 @@ class Reader:
             id = self.id if part is found else f"{self.id}|{part.code.codes[0].code[:80]}"
             id = f"{id}|{place}" if id in records else id
             low, high, spelled = _normal_range(part, unit)
-            flag = " ".join(concept.codes[0].code for concept in part.interpretation if concept.codes)
+            verdicts = part.interpretation or found.interpretation
+            flag = " ".join(dict.fromkeys(code.code for concept in verdicts for code in concept.codes))
             records[id] = Record(
                 *(self.patient_id, term, time, FOREVER, known_at, value, low, high, comparator),
                 id=id,
@@ -113,7 +117,7 @@ class Reader:
         end = self._end("period.end", found.period.end, found.status not in ("finished", "unknown"))
         visited = [one for one in found.location if one.status not in ("planned", "reserved")]
         ward = None
-        for one in sorted(visited, key=lambda one: one.status == "active")[-1:]:
+        for one in sorted(visited, key=_how_present)[-1:]:
             place = None if one.location.display else self._referred(models.Location, one.location, "location")
             ward = shortened(place.name if place else one.location.display, 200)
         return [self._interval(term, self._start("period.start", found.period.start), end)._replace(ward=ward)]
@@ -137,10 +141,17 @@ class Reader:
             return []
         timings, valid = [one.timing for one in found.dosageInstruction], found.dispenseRequest.validityPeriod
         bounds = [one.repeat.boundsPeriod for one in timings]
-        doses = [when for one in timings for when in one.event]
+        doses = sorted((when for one in timings for when in one.event), key=lambda when: self._start("timing", when))
         start = self._start("authoredOn", *(one.start for one in bounds), *doses, valid.start, found.authoredOn)
         last = (bounds[-1].end if bounds else None) or (doses[-1] if doses else None) or valid.end
         end = self._end("dosageInstruction.timing or validityPeriod", last, found.status == "active")
+        lengths = [one.repeat.boundsDuration for one in timings]
+        if (
+            lengths
+            and not (bounds[-1].end or doses)
+            and all(0 < (one.value or 0) < 1e5 and one.units in _UNITS for one in lengths)
+        ):
+            end = start + int(sum((one.value or 0) * _UNITS[one.units] for one in lengths))
         if found.status in ("stopped", "on-hold") and end > self.draft.now >= start:
             end = ENDED  # before the end that was planned
         known_at = self._known("authoredOn", found.authoredOn)
@@ -164,12 +175,15 @@ class Reader:
         return list(records.values())
 
     def route(self, dosages: list[Dosage]) -> str:
-        """A route's name says more than its SNOMED number."""
+        """Whichever of its codes and names the catalogue knows, and otherwise a name before a number."""
         if not (codes := dosages[0].route.codes if dosages else []):
             return ""
-        mapped, first = self.draft.sender.mapped(codes), codes[0]
-        name = first.name.partition(" (")[0].lower().removesuffix(" route").removesuffix(" use")
-        return (mapped[1] if mapped else name if first.code.isdecimal() and name else first.code)[:200]
+        if mapped := self.draft.sender.mapped(codes):
+            return mapped[1]
+        words = [word for one in codes for word in (one.code, one.name)] + [dosages[0].route.text]
+        names = [word.partition(" (")[0].removesuffix(" route").removesuffix(" use")[:200] for word in words if word]
+        unnumbered = [name for name in names if not name.isdecimal()]
+        return next(filter(self.draft.catalogue.knows_route, unnumbered + names), (unnumbered or names)[0])
 
     def drug_codes(self, concept: models.Concept | None, named: Reference | None, depth: int = 0) -> list[list[Coding]]:
         """The codes of a drug or, of a mixture that has none, those of each active ingredient."""
@@ -229,6 +243,12 @@ class Reader:
 
     def _place(self, field: str) -> str:
         return f"{type(self.resource).__name__}.{field}"
+
+
+def _how_present(one: models.Whereabouts) -> tuple[bool, bool, bool, str]:
+    """Greatest for where the patient is now; a ward goes before its rooms and beds."""
+    kind, left = one.physicalType, one.status == "completed" or bool(one.period.end)
+    return not left, kind.has("wa"), not kind.has("bd", "ro", "si", "bu"), (one.period.start or "")[:19]
 
 
 def _value(part: Measured) -> tuple[float | None, int, str, str | None] | None:

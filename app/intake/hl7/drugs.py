@@ -1,6 +1,6 @@
 """RDE and RAS: drugs as ordered, and as given."""
 
-from app.intake.draft import MEDICATION, shortened
+from app.intake.draft import MEDICATION, Refusal, shortened
 from app.intake.hl7.context import Context, id_part
 from app.intake.hl7.syntax import DATA_TYPE, MISSING, TABLE_VALUE, UNKNOWN_KEY, Segment
 from app.intake.senders import Coding
@@ -8,7 +8,8 @@ from app.timeline.clock import FOREVER, SECOND
 from app.timeline.records import INTERVALS, Record
 
 # ORC-1 (HL7 table 0119) and, for a change of status, ORC-5 (table 0038).
-_STOPS, _CANCELS = ("DC", "OD", "DR", "HD", "OH", "HR", "RP", "RU", "CM"), ("CA", "OC", "CR")
+_HOLDS, _CANCELS, _HELD = ("HD", "OH", "HR"), ("CA", "OC", "CR"), "held"
+_STOPS = ("DC", "OD", "DR", "RP", "RU", "CM", *_HOLDS)
 _RELEASES, _STATES = ("RL", "OE", "OR"), ("NW", "OK", "XO", "XX", "XR", "RO", "RE", "SC", "CH", "PA", "RF", "AF", "")
 _REFUSED = ("UA", "UC", "UD", "UH", "UR", "UX", "UM", "UF", "DF")  # "unable to": nothing has changed
 
@@ -35,17 +36,24 @@ def _dose(segment: Segment, amount: int, unit: int) -> str | None:
     )
 
 
+def _following(id: str) -> str:
+    name, _, course = id.rpartition("|")
+    return f"{name}|{int(course) + 1}"
+
+
 def _route(rxr: Segment | None) -> str:
     return (rxr.get(1) or rxr.get(1, 2)) if rxr else ""
 
 
 def read_orders(context: Context, patient_id: str, segments: list[Segment]) -> None:
-    for group in _groups(segments, "ORC"):
+    if not (groups := _groups(segments, "ORC")):
+        raise Refusal(MISSING, "ORC", "is missing")
+    for group in groups:
         _Order(context, patient_id, group).read()
 
 
 class _Order:
-    """One interval for each drug of the order, and a further one each time that a hold is released."""
+    """One interval for each drug of the order, and a further one when a hold is released or a new dose starts."""
 
     def __init__(self, context: Context, patient_id: str, group: list[Segment]) -> None:
         self._context, self._draft, self._patient_id, self._orc = context, context.draft, patient_id, group[0]
@@ -66,39 +74,49 @@ class _Order:
         self._at = self._entered if self._entered and not repeated else context.sent
 
     def read(self) -> None:
-        control, live = self._orc.get(1).upper(), [one for one in self._held.values() if not one.retracted]
-        if control in ("SC", "RE", "XX") and self._orc.get(5).upper() in (*_STOPS, *_CANCELS):
-            control = self._orc.get(5).upper()
-        if control in _REFUSED:
+        asked, status = self._orc.get(1).upper(), self._orc.get(5).upper()
+        if asked in _REFUSED:
             return
-        if control not in (*_STOPS, *_CANCELS, *_RELEASES, *_STATES):
+        if asked not in (*_STOPS, *_CANCELS, *_RELEASES, *_STATES):
             raise self._orc.refusal(TABLE_VALUE, 1, "is not an order control code of a drug order")
-        if control in _STATES:
-            self._state()
-            return
-        if not self._held:  # it overtook its order, or the order is older than the feed
-            if not self._drugs():
+        if asked in _STATES or not self._held:  # a stop may overtake its order, or the order be older than the feed
+            if not self._held and not self._drugs() and asked not in _STATES:
                 raise self._orc.refusal(UNKNOWN_KEY, 2, "names an order that is not stored, and no drug")
             self._state()
-            live = list(self._draft.held(self._patient_id, INTERVALS, self._prefix).values())
+        control = asked
+        if asked in _STATES:  # the pharmacy may mark an order complete once it has dispensed it
+            control = "RL" if status == "IP" else "" if status == "CM" and asked != "SC" else status
+        courses = list(self._draft.held(self._patient_id, INTERVALS, self._prefix).values())
         effective = self._context.time(self._orc, 15) or self._at
-        for one in self._latest(live) if control not in _CANCELS else live:
+        for one in courses if control in _CANCELS else self._latest(courses):
             if control in _CANCELS:
-                self._draft.retract(one, self._at)
-            elif control in _STOPS:
+                self._draft.retract(one._replace(memo=None), self._at)
+            elif control in _HOLDS and (one.end > effective and not one.retracted):
+                self._stop(one, effective, _HELD)
+            elif control in _STOPS and control not in _HOLDS:
                 self._stop(one, min(self._timing()[1], effective))
-            elif one.end <= effective <= self._timing()[1]:
-                name, _, course = one.id.rpartition("|")
-                again = one._replace(id=f"{name}|{int(course) + 1}", time=effective, end=self._timing()[1])
-                self._draft.put(again._replace(known_at=self._at), None, self._at)
+            elif control in _RELEASES and one.memo == _HELD and one.known_at <= self._at + SECOND:
+                self._resume(one, max(effective, one.time))
 
-    def _stop(self, course: Record, end: int) -> None:
+    def _resume(self, held: Record, start: int) -> None:
+        if start <= (end := self._timing()[1]):
+            again = held._replace(
+                id=_following(held.id), time=start, end=end, known_at=self._at, retracted=0, memo=None
+            )
+            self._draft.put(again, None, self._at)
+
+    def _stop(self, course: Record, end: int, memo: str | None = None) -> None:
         end = min(end, course.end)
         stopped = course._replace(retracted=1) if end < course.time else course._replace(end=end)
-        self._draft.put(stopped, course, min(end, self._at))
+        self._draft.put(stopped._replace(memo=memo), course, min(end, self._at))
 
     def _latest(self, courses: list[Record]) -> list[Record]:
-        return list({one.id.rpartition("|")[0]: one for one in sorted(courses, key=lambda one: one.time)}.values())
+        return list(
+            {
+                one.id.rpartition("|")[0]: one
+                for one in sorted(courses, key=lambda one: int(one.id.rpartition("|")[2]))
+            }.values()
+        )
 
     def _state(self) -> None:
         if not (drugs := self._drugs()):
@@ -115,16 +133,23 @@ class _Order:
                 self._draft.term(segment.place(field), MEDICATION, codings, route=route),
                 earlier.pop(name, None),
             )
-            if old and not (changing and self._at >= old.known_at - SECOND):  # a repeat can only bring a new mapping
-                self._draft.put(old._replace(term=old.term._replace(code=term.code)), old, old.known_at)
+            if old and not (changing and self._at >= old.known_at - SECOND):
                 continue
-            resumed = old and not old.id.endswith("|1")
-            begins = start if start and not resumed else old.time if old else self._at
-            if (ends := old.end if old and end == FOREVER else end) < begins:
+            known_at = self._at if self._held else self._entered or min(start or self._at, self._at)
+            course = Record(
+                self._patient_id, term, start or self._at, end, known_at, id=f"{name}|1", dose=dose, status="order"
+            )
+            if old and (old.memo == _HELD or old.retracted):
+                course = old._replace(term=term, dose=dose)
+            elif old and (dose, route) != (old.dose, old.term.route) and start and old.time < min(start, self._at):
+                self._stop(old, start)  # what has been given so far stands
+                course, old = course._replace(id=_following(old.id)), None
+            elif old:
+                begins = start if start and old.id.endswith("|1") else old.time
+                course = course._replace(id=old.id, time=begins, end=old.end if end == FOREVER else end)
+            if course.end < course.time:
                 raise segment.refusal(DATA_TYPE, field, "the order ends before it starts")
-            known_at = self._entered or (self._at if self._held else min(begins, self._at))
-            course = Record(self._patient_id, term, begins, ends, known_at, id=old.id if old else f"{name}|1")
-            self._draft.put(course._replace(dose=dose, status="order"), old, self._at)
+            self._draft.put(course, old, self._at)
         for dropped in earlier.values() if changing else ():
             self._stop(dropped, self._at)
 
@@ -160,7 +185,8 @@ def read_administrations(context: Context, patient_id: str, segments: list[Segme
             route = _route(_first(order[order.index(rxa) :], "RXR") or _first(order, "RXR"))
             term = draft.term(rxa.place(5), MEDICATION, codings, route=route)
             withheld = rxa.get(20).upper() in ("RE", "NA") or rxa.get(21).upper() == "D"
-            given = Record(patient_id, term, start, end, context.time(rxa, 22) or start, retracted=int(withheld), id=id)
+            known_at = context.sent if withheld else context.time(rxa, 22) or start
+            given = Record(patient_id, term, start, end, known_at, retracted=int(withheld), id=id)
             earlier = draft.held(patient_id, INTERVALS, id).get(id)
             if not earlier or context.sent >= earlier.known_at - SECOND:
                 draft.put(given._replace(dose=_dose(rxa, 6, 7), status="administration"), earlier, context.sent)

@@ -15,6 +15,7 @@ from app.intake.hl7.syntax import (
     segments_of,
 )
 from app.intake.senders import Hl7Sender
+from app.store.messages import MessageState
 
 _MERGES = ("A18", "A30", "A34", "A36", "A39", "A40", "A47")
 _ADT = (*stays.STAY_EVENTS, *_MERGES, "A05", "A28", "A31")
@@ -23,8 +24,8 @@ _EVENTS = {"ORU": ("R01", "R30", "R31", "R32", ""), "RDE": ("O01", "O11", "O25",
 _MOVES = ("A43", "A44", "A45")
 
 
-def read_message(raw: bytes, header: Header, sender: Hl7Sender, draft: Draft) -> bool:
-    """False for a message that is in order, and says nothing that Wardcast keeps."""
+def read_message(raw: bytes, header: Header, sender: Hl7Sender, draft: Draft) -> MessageState:
+    """A message that fails without a refusal is one that no sender could mend: it is accepted, and listed."""
     msh = header.msh
     if (msh.get(11).upper() or "P") not in sender.processing_ids:
         cause = "marks a test or training message; to store those, add its letter to the sender's `processing_ids`"
@@ -32,7 +33,7 @@ def read_message(raw: bytes, header: Header, sender: Hl7Sender, draft: Draft) ->
     if not (msh.get(12) or "2").startswith("2"):
         raise msh.refusal(VERSION, 12, "is not a version 2")
     if {header.type, f"{header.type}^{header.event}"} & {name.upper() for name in sender.ignore_types}:
-        return False
+        return "ignored"
     if header.type not in ("ADT", *_EVENTS):
         raise msh.refusal(MESSAGE_TYPE, 9, "is not ORU, ADT, RDE or RAS; to accept it unread, add it to `ignore_types`")
     if header.type != "ADT" and header.event not in _EVENTS[header.type]:
@@ -42,10 +43,11 @@ def read_message(raw: bytes, header: Header, sender: Hl7Sender, draft: Draft) ->
     if header.type == "ADT" and context.event not in _ADT:
         if context.event in _MOVES:
             draft.notes.append("A move between patients is not applied: retract the records, and send them again.")
-        return False
+            return "failed"
+        return "ignored"
     for group in _by_patient(segments):
         _read_patient(context, group)
-    return True
+    return "stored"
 
 
 def _by_patient(segments: list[Segment]) -> list[list[Segment]]:
@@ -65,20 +67,27 @@ def _by_patient(segments: list[Segment]) -> list[list[Segment]]:
 
 
 def _read_patient(context: Context, segments: list[Segment]) -> None:
-    pid, kind = segments[0], context.header.type
-    patient_id, pv1 = people.patient_of(context, pid), next((one for one in segments if one.name == "PV1"), None)
+    pid, kind, orders = segments[0], context.header.type, results.orders_in(segments)
+    wanted = [context.id(number) for order in orders for number in order.numbers][:50]
+    wanted += [context.id("visit"), context.id("diagnosis")] if kind == "ADT" else []
+    patient_id, pv1 = (
+        people.patient_of(context, pid, wanted),
+        next((one for one in segments if one.name == "PV1"), None),
+    )
     if kind == "ADT" and context.event in _MERGES:
         if not (retiring := [one for one in segments if one.name == "MRG"]):
             raise Refusal(MISSING, "MRG", "is missing")
-        for mrg in retiring if context.draft.fresh else ():  # reading it again must not repeat a merge that was undone
-            people.merge(context, patient_id, mrg)
+        for mrg in retiring:
+            people.merge(context, patient_id, pid, mrg)
         return
     if kind == "ADT" and pv1 and context.event in stays.STAY_EVENTS:
         stays.Visit(context, patient_id, pid, pv1).read()
     if kind == "ADT" and (diagnoses := [one for one in segments if one.name == "DG1"]):
         stays.read_diagnoses(context, patient_id, pid, pv1, diagnoses)
+    if kind == "ADT" and not pv1 and context.event in (stays.ADMIT, stays.TRANSFER, stays.DISCHARGE):
+        context.draft.notes.append("It has no PV1, so no stay is read.")
     if kind == "RDE":
         drugs.read_orders(context, patient_id, segments)
     if kind == "RAS":
         drugs.read_administrations(context, patient_id, segments)
-    results.read_results(context, patient_id, segments, stays.ward_of(pv1))
+    results.read_results(context, patient_id, orders, stays.ward_of(pv1))

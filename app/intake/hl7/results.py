@@ -1,13 +1,14 @@
 """OBR and OBX: results, their corrections and their deletions."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from app.intake.draft import shortened
-from app.intake.hl7.context import Context
+from app.intake.hl7.context import Context, id_part
+from app.intake.hl7.identity import CANCELLED, Held, Memo
 from app.intake.hl7.syntax import MISSING, NULL, TABLE_VALUE, Segment
 from app.intake.quantities import quantity, reference_range
-from app.timeline.records import CORRECTED, LABS, PRELIMINARY, Record
+from app.timeline.records import CORRECTED, LABS, PRELIMINARY, Record, Term
 
 # HL7 table 0085.
 _STATUSES = dict.fromkeys("PRS", PRELIMINARY) | dict.fromkeys("CA", CORRECTED) | dict.fromkeys(("", *"FBVUX"))
@@ -18,24 +19,31 @@ _NO_RESULT = "no result"
 
 
 @dataclass
-class _Order:
+class Order:
     orc: Segment | None = None
     obr: Segment | None = None
     spm: Segment | None = None
     notes: list[str] = field(default_factory=list)
     results: list[tuple[Segment, list[str]]] = field(default_factory=list)  # each with its own notes
 
+    @cached_property
+    def numbers(self) -> list[str]:
+        """The filler's, and then the placer's."""
+        segments = [segment for segment in (self.obr, self.orc) if segment]
+        found = (next(filter(None, (segment.get(field) for segment in segments)), "") for field in (3, 2))
+        return list(dict.fromkeys(filter(None, found)))
 
-def _orders(segments: list[Segment]) -> list[_Order]:
+
+def orders_in(segments: list[Segment]) -> list[Order]:
     """The first holds the observations that come before any order."""
-    orders, orc, notes = [_Order()], None, list[str]()
+    orders, orc, notes = [Order()], None, list[str]()
     for segment in segments:
         order = orders[-1]
         match segment.name:
             case "ORC":
                 orc, notes = segment, []
             case "OBR":
-                orders.append(_Order(orc, segment))
+                orders.append(Order(orc, segment))
                 orc, notes = None, orders[-1].notes
             case "SPM":
                 order.spm, notes = order.spm or segment, []
@@ -49,101 +57,94 @@ def _orders(segments: list[Segment]) -> list[_Order]:
     return orders
 
 
-def read_results(context: Context, patient_id: str, segments: list[Segment], ward: str | None) -> None:
-    seen: Counter[str] = Counter()
-    for order in _orders(segments):
-        if not (order.obr or order.results):
-            continue
-        collected = context.time(order.spm, 17) or context.time(order.obr, 7)
-        reported, number = context.time(order.obr, 22), _order_number(order)
+def read_results(context: Context, patient_id: str, orders: list[Order], ward: str | None) -> None:
+    matched: set[str] = set()
+    for order in orders:
+        if order.obr or order.results:
+            _Results(context, patient_id, order, ward, matched).read()
+
+
+class _Results:
+    def __init__(self, context: Context, patient_id: str, order: Order, ward: str | None, matched: set[str]) -> None:
+        self._context, self._draft, self._patient_id, self._order = context, context.draft, patient_id, order
+        self._ward, self._matched, self._specimen = ward, matched, _specimen(order)
+        self._collected = context.time(order.spm, 17) or context.time(order.obr, 7)
+        self._panel = id_part(order.obr.get(4)) if order.obr else ""
+
+    def read(self) -> None:
+        context, order = self._context, self._order
         if order.obr and order.obr.get(25).upper() == "X":
-            prefix = context.id(number or str(collected))
-            for earlier in context.draft.held(patient_id, LABS, prefix).values():
-                context.draft.retract(earlier, max(reported or 0, context.sent))
-            continue
-        for obx, notes in order.results:
-            if not (codings := obx.codings(3)):
-                if obx.get(2).upper() not in _ATTACHED and obx.text(5):
-                    raise obx.refusal(MISSING, 3, "has no code for the test")
-                continue
-            time = collected or context.time(obx, 14) or (None if order.obr else context.sent)
-            if instance := obx.get(21):
-                id = context.id(number, instance)
-            else:
-                id = context.id(number or str(time), codings[0].code, obx.get(4))
-            seen[id] += 1
-            id = id[:-1] if seen[id] == 1 else f"{id}{seen[id]}"
-            known_at = reported or context.time(obx, 19) or context.sent
-            _read_result(context, order, obx, notes, _Common(patient_id, id, time, known_at, ward))
-
-
-def _order_number(order: _Order) -> str:
-    """The filler's, else the placer's."""
-    segments = [segment for segment in (order.obr, order.orc) if segment]
-    return next((number for field in (3, 2) for segment in segments if (number := segment.get(field))), "")
-
-
-@dataclass
-class _Common:
-    patient_id: str
-    id: str
-    time: int | None
-    known_at: int
-    ward: str | None
-
-
-def _read_result(context: Context, order: _Order, obx: Segment, notes: list[str], common: _Common) -> None:
-    draft, status = context.draft, obx.get(11).upper()
-    if status in _NOTHING_YET:
-        return
-    if status not in _STATUSES and status not in _WITHDRAWN:
-        raise obx.refusal(TABLE_VALUE, 11, "is not a result status of table 0085")
-    value, comparator, text = _value(obx, context.sender.decimal_comma)
-    if status == "X" and value is not None:
-        value, comparator, text = None, 0, _NO_RESULT
-    if value is None and not text and status not in _WITHDRAWN:
-        if status not in ("X", "F", "C", "") or not any(notes):
-            _without_value(context, obx, status, common)
+            self._cancel()
             return
-        text = _NO_RESULT  # the note says why
-    if common.time is None and status not in _WITHDRAWN:
-        raise (order.obr or obx).refusal(MISSING, 7, "has no collection time, and nor have SPM-17 and OBX-14")
-    term = draft.term(obx.place(3), LABS, obx.codings(3), _unit(obx), specimen=_specimen(order))
-    spelled = obx.text(7)
-    low, high = reference_range(spelled, context.sender.decimal_comma) if spelled else (None, None)
-    withdrawn = status in _WITHDRAWN
-    if not status and order.obr:
-        status = order.obr.get(25).upper().replace("A", "P")  # of an order, A means that some results are in
-    draft.records.append(
-        Record(
-            *(common.patient_id, term, common.time or context.sent),
-            known_at=max(common.known_at, context.sent) if withdrawn else common.known_at,
+        held = self._held(self._collected) if order.numbers else None
+        for obx, notes in order.results:
+            if obx.codings(3):
+                time = self._collected or context.time(obx, 14) or (None if order.obr else context.sent)
+                self._read(obx, notes, time, held or self._held(time))
+            elif obx.get(2).upper() not in _ATTACHED and obx.text(5):
+                self._draft.notes.append(f"Not read: {obx.place(3)} has no code for the test.")
+
+    def _prefixes(self, time: int | None) -> list[str]:
+        return [self._context.id(number) for number in self._order.numbers or [str(time)]]
+
+    def _held(self, time: int | None) -> Held:
+        return Held(self._draft.held(self._patient_id, LABS, *self._prefixes(time)).values(), self._matched)
+
+    def _cancel(self) -> None:
+        """Only the panel that it names. A mark is left, in case its results are still on their way."""
+        context, prefix = self._context, self._prefixes(self._collected)[0]
+        when = max(context.time(self._order.obr, 22) or 0, context.sent)
+        for earlier in self._draft.held(self._patient_id, LABS, prefix).values():
+            memo = Memo.of(earlier)
+            if not earlier.retracted and memo.sent <= context.sent and memo.is_of(self._panel):
+                self._draft.retract(earlier._replace(memo=str(memo._replace(sent=context.sent))), when)
+        mark = Record(self._patient_id, Term(LABS, CANCELLED), when, known_at=when, retracted=1)
+        self._draft.records.append(
+            mark._replace(id=f"{prefix}{CANCELLED}|{self._panel}", memo=str(Memo(when, context.sent, self._panel)))
+        )
+
+    def _read(self, obx: Segment, notes: list[str], time: int | None, held: Held) -> None:
+        context, order, status = self._context, self._order, obx.get(11).upper()
+        if status not in _STATUSES and status not in (*_WITHDRAWN, *_NOTHING_YET):
+            raise obx.refusal(TABLE_VALUE, 11, "is not a result status of table 0085")
+        if not status and order.obr:
+            status = {"A": "P", "P": "P", "R": "R", "C": "C"}.get(order.obr.get(25).upper(), "")  # A: some are in
+        withdrawn, (value, comparator, text) = status in _WITHDRAWN, _value(obx, context.sender.decimal_comma)
+        if (status == "X" and value is not None) or (
+            status in ("X", "F", "C", "") and value is None and not text and any(notes)
+        ):
+            value, comparator, text = None, 0, _NO_RESULT  # a note may say why
+        issued = context.time(order.obr, 22) or context.time(obx, 19) or context.sent
+        name = "|".join(map(id_part, [obx.get(21)] if obx.get(21) else [obx.codings(3)[0].code, obx.get(4)]))
+        spelled = obx.text(7)
+        record = Record(
+            *(self._patient_id, Term(LABS, "", specimen=self._specimen), time or context.sent),
+            known_at=max(issued, context.sent) if withdrawn else issued,
             value=value,
-            low=low,
-            high=high,
             comparator=comparator,
             retracted=int(withdrawn),
-            id=common.id,
             text=shortened(text),
             flag=shortened(" ".join(map(obx.part, obx.repetitions(8))).strip()),
             comment=shortened("\n".join(filter(None, (*notes, *order.notes)))),
-            ward=common.ward,
+            ward=self._ward,
             status=_STATUSES.get(status),
             range_text=shortened(spelled),
+            memo=str(Memo(issued, context.sent, self._panel)),
         )
-    )
-
-
-def _without_value(context: Context, obx: Segment, status: str, common: _Common) -> None:
-    """An empty field changes nothing, but its status may."""
-    cleared = status == "X" or obx.raw(5) == NULL
-    if (cleared or status in ("U", "V", "F")) and (
-        earlier := context.draft.held(common.patient_id, LABS, common.id).get(common.id)
-    ):
-        if cleared:
-            context.draft.retract(earlier, max(common.known_at, context.sent))
-        elif earlier.status == PRELIMINARY:
-            context.draft.put(earlier._replace(status=None), earlier, common.known_at)
+        id, earlier = held.identify([prefix + name for prefix in self._prefixes(time)], record, bool(self._collected))
+        if status in _NOTHING_YET:
+            return
+        if value is None and not text and not withdrawn:  # an empty field changes nothing, but its status may
+            if earlier and (status == "X" or obx.raw(5) == NULL):
+                self._draft.retract(earlier._replace(memo=record.memo), max(issued, context.sent))
+            elif earlier and status in ("U", "V", "F") and earlier.status == PRELIMINARY:
+                self._draft.put(earlier._replace(status=None), earlier, issued)
+            return
+        if time is None and not withdrawn:
+            raise (order.obr or obx).refusal(MISSING, 7, "has no collection time, and nor have SPM-17 and OBX-14")
+        low, high = reference_range(spelled, context.sender.decimal_comma) if spelled else (None, None)
+        term = self._draft.term(obx.place(3), LABS, obx.codings(3), _unit(obx), specimen=self._specimen)
+        self._draft.records += held.versions(record._replace(id=id, term=term, low=low, high=high), earlier)
 
 
 def _value(obx: Segment, decimal_comma: bool) -> tuple[float | None, int, str | None]:
@@ -168,7 +169,7 @@ def _unit(obx: Segment) -> str:
     return unit or second
 
 
-def _specimen(order: _Order) -> str:
+def _specimen(order: Order) -> str:
     if order.spm:
         return (order.spm.get(4, 2) or order.spm.get(4))[:200]
     return (order.obr.get(15, 1, 2) or order.obr.get(15))[:200] if order.obr else ""

@@ -11,6 +11,7 @@ ADMIT, TRANSFER, DISCHARGE, REGISTER, UPDATE = "A01", "A02", "A03", "A04", "A08"
 CANCEL_ADMIT, CANCEL_TRANSFER, CANCEL_DISCHARGE = "A11", "A12", "A13"
 _MOVES = (ADMIT, TRANSFER, "A06", "A07")
 STAY_EVENTS = (*_MOVES, DISCHARGE, REGISTER, UPDATE, CANCEL_ADMIT, CANCEL_TRANSFER, CANCEL_DISCHARGE)
+_REOPENED = "reopened"
 _CLASSES = {"I": INPATIENT, "E": EMERGENCY, "O": OUTPATIENT, "R": OUTPATIENT}  # HL7 table 0004
 _IMPLIED = {ADMIT: INPATIENT, "A06": INPATIENT, "A07": OUTPATIENT, REGISTER: OUTPATIENT}
 
@@ -40,8 +41,7 @@ class Visit:
         if not self._number:  # only the admission time, or its being open, tells one visit from the next
             parts = [one for one in parts[-1:] if self._continues(one)]
         if self._event == CANCEL_ADMIT:
-            for one in parts[-1:]:
-                self._draft.retract(one, max(self._happened, self._context.sent))
+            self._cancel(parts)
         elif parts:
             self._change(parts[-1], first=len(parts) == 1)
         elif self._event in (*_MOVES, DISCHARGE, REGISTER, CANCEL_DISCHARGE) and not self._is_stale(
@@ -49,7 +49,21 @@ class Visit:
         ):
             self._begin(self._admitted or self._happened)
 
+    def _cancel(self, parts: list[Record]) -> None:
+        """What the admission ended goes on. One that is still on its way finds its cancellation here."""
+        when = max(self._happened, self._context.sent)
+        if not self._held:
+            stay = Record(self._patient_id, Term(INTERVALS, INPATIENT, ENCOUNTER), when, known_at=when, retracted=1)
+            self._draft.records.append(stay._replace(id=f"{self._prefix}1"))
+        for one in parts[-1:]:
+            self._draft.retract(one, when)
+        for one in parts[-2:-1]:
+            if one.time < one.end == parts[-1].time:
+                self._draft.put(one._replace(end=FOREVER), one, when)
+
     def _continues(self, last: Record) -> bool:
+        if self._event in (ADMIT, REGISTER) and self._is_stale(last) and last.end == last.time:
+            return True
         if self._admitted:
             return self._admitted == last.time or (last.end == FOREVER and self._event not in (ADMIT, REGISTER))
         return last.end == FOREVER or self._event not in (ADMIT, REGISTER)
@@ -74,10 +88,13 @@ class Visit:
         return self._left if self._left and self._event == UPDATE and so_far != FOREVER else so_far
 
     def _change(self, last: Record, first: bool) -> None:
-        if self._event not in (DISCHARGE, CANCEL_DISCHARGE) and self._is_stale(last):
+        if self._is_stale(last) and (self._event not in (DISCHARGE, CANCEL_DISCHARGE) or last.memo == _REOPENED):
+            if self._event in (ADMIT, REGISTER) and first and (start := self._admitted or self._happened) < last.time:
+                self._draft.records.append(last._replace(time=start, known_at=start))
+                self._put(last._replace(time=start), last, start)  # its discharge came first, and did not say when
             return
         code = self._class or (_IMPLIED[self._event] if self._event in ("A06", "A07") else last.term.code)
-        if code != last.term.code and self._event in _MOVES and (last.end == FOREVER or self._happened >= last.end):
+        if code != last.term.code and self._moves_on(last):
             moved = max(self._happened, last.time)
             self._put(last._replace(end=min(last.end, moved)), last, moved)
             self._begin(moved)
@@ -89,8 +106,16 @@ class Visit:
         changed = last._replace(time=start, end=end, ward=ward_of(self._pv1) or last.ward)
         if self._event == UPDATE:
             changed = changed._replace(term=last.term._replace(code=code))
+        if self._event == CANCEL_DISCHARGE:  # so that the discharge changes nothing, should it arrive after this
+            changed = changed._replace(memo=_REOPENED)
         when = end if self._event == DISCHARGE else self._happened if self._event in _MOVES else self._context.sent
         self._put(changed, last, when)
+
+    def _moves_on(self, last: Record) -> bool:
+        """Whether another class is a next part of the visit, and not a correction of the last."""
+        if self._event == UPDATE:
+            return last.end in (FOREVER, last.time) and self._happened > last.time
+        return self._event in _MOVES and (last.end == FOREVER or self._happened >= last.end)
 
     def _put(self, stay: Record, earlier: Record | None, when: int) -> None:
         if stay.end < stay.time:

@@ -119,7 +119,7 @@ class MappedFile:
 
     def _cleaned(self, rows: pa.Table, wanted: set[str]) -> Columns:
         """As text, with nulls for what is missing."""
-        texts = {name: rows[name].combine_chunks().cast(pa.string()) for name in wanted.intersection(rows.column_names)}
+        texts = {name: _as_text(rows[name].combine_chunks()) for name in wanted.intersection(rows.column_names)}
         texts = {name: pc.utf8_trim_whitespace(column) for name, column in texts.items()}
         return {name: pc.if_else(pc.is_in(column, self._missing), _NOTHING, column) for name, column in texts.items()}
 
@@ -145,6 +145,14 @@ class MappedFile:
         table = pa.concat_tables(parts, promote_options="default").filter(pc.field(key).is_valid())
         first = table.group_by(key, use_threads=False).aggregate([(name, "first") for name in names])
         return key, first[key].combine_chunks(), {name: first[f"{name}_first"].combine_chunks() for name in names}
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(cells.type):
+        return cells.cast(pa.string())
+    whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))  # ids with gaps are floats
+    text = pc.if_else(whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string()))
+    return pc.if_else(pc.is_nan(cells), _NOTHING, text)
 
 
 def _filled(cells: pa.Array) -> np.ndarray:
@@ -177,7 +185,7 @@ def _cells(source: Source, columns: Columns, count: int) -> pa.Array:
         cells = _each(cells, lambda cell: found[pattern.groups and 1] if (found := pattern.search(cell)) else None)
     if source.map:
         meanings = {sent.casefold(): meant for sent, meant in source.map.items()}
-        cells = _each(cells, lambda cell: meanings.get(cell.casefold()))
+        cells = _each(cells, lambda cell: meanings.get(cell.casefold()) or meanings.get(cell.removesuffix(".0")))
     if source.text:
         parts = PLACEHOLDER.split(source.text)
         parts[1::2] = [columns[_column(name)] if name else cells for name in parts[1::2]]

@@ -27,7 +27,7 @@ tables:
                 9202: outpatient, 38004207: outpatient, 8883: outpatient}
         - visit_concept_id
       start: ["visit_start_datetime?", visit_start_date]
-      end: ["visit_end_datetime?", visit_end_date]
+      end: ["visit_end_datetime?", {column: visit_end_date, pattern: '^\S+', text: "{} 23:59:59"}]
 
   # Most conditions are billing codes, dated at admission and coded at discharge.
   - file: condition_occurrence
@@ -39,8 +39,12 @@ tables:
       kind: {text: diagnosis}
       code: ["condition_source_value?", condition_concept_id]
       start: ["condition_start_datetime?", condition_start_date]
-      end: ["condition_end_datetime?", "condition_end_date?", "condition_start_datetime?", condition_start_date]
-      known_at: ["visit_end_datetime?", "visit_end_date?"]
+      end:
+        - condition_end_datetime?
+        - {column: "condition_end_date?", pattern: '^\S+', text: "{} 23:59:59"}
+        - condition_start_datetime?
+        - condition_start_date
+      known_at: ["visit_end_datetime?", {column: "visit_end_date?", pattern: '^\S+', text: "{} 23:59:59"}]
 
   - file: drug_exposure
     into: intervals
@@ -50,7 +54,11 @@ tables:
       kind: {text: medication}
       code: [{column: drug_concept_id, pattern: '^[1-9]\d*$'}, "drug_source_value?", drug_concept_id]
       start: ["drug_exposure_start_datetime?", drug_exposure_start_date]
-      end: ["drug_exposure_end_datetime?", drug_exposure_end_date, "drug_exposure_start_datetime?", drug_exposure_start_date]
+      end:
+        - drug_exposure_end_datetime?
+        - {column: drug_exposure_end_date, pattern: '^\S+', text: "{} 23:59:59"}
+        - drug_exposure_start_datetime?
+        - drug_exposure_start_date
       route: route_source_value?
 
   # Eras are the same exposures by ingredient and day, so they get a kind of their own.
@@ -76,9 +84,11 @@ tables:
           map: {3019550: 2951-2, 3023103: 2823-3, 3016723: 2160-0, 3013682: 3094-0, 3016293: 1963-8}
         - {column: measurement_concept_id, pattern: '^[1-9]\d*$'}
         - measurement_source_value?
-      time: ["measurement_datetime?", measurement_date]
+      time: ["measurement_datetime?", {text: "{measurement_date} {measurement_time?}"}, measurement_date]
       value: [value_as_number, "value_source_value?"]
       comparator: {column: "operator_concept_id?", map: {4171756: "<", 4171754: "<=", 4172704: ">", 4171755: ">="}}
-      unit: ["unit_source_value?", {column: "unit_concept_id?", map: {8753: mmol/L, 8840: mg/dL, 9557: mEq/L, 8749: umol/L}}]
+      unit:
+        - {column: "unit_concept_id?", map: {8753: mmol/L, 8840: mg/dL, 9557: mEq/L, 8749: umol/L}}
+        - unit_source_value?
       low: range_low?
       high: range_high?
