@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from app.feeds.storing import commit, new_draft
 from app.feeds.summary import MessageSummary
 from app.intake.draft import Refusal
 from app.intake.hl7.acknowledgement import UNREADABLE, Fault, acknowledgement
-from app.intake.hl7.batches import check_counts, messages_in
+from app.intake.hl7.batches import check_counts, messages_in, trimmed
 from app.intake.hl7.message import read_message
 from app.intake.hl7.syntax import DATA_TYPE, DUPLICATE_KEY, INTERNAL, SEQUENCE, Header
 from app.site import Site
@@ -22,6 +23,7 @@ from app.store.messages import Message, MessageState
 from app.timeline import clock
 
 log = logging.getLogger(__name__)
+_ANOTHER = re.compile(rb"MSH|[BF][HT]S")
 
 
 class Outcome(NamedTuple):
@@ -39,9 +41,10 @@ class Outcome(NamedTuple):
 
 def answer(site: Site, content: bytes, insisting: bool = False) -> list[bytes]:
     """For a frame or a request, which may hold a batch."""
-    interfaces, messages = site.interfaces.current(), list(messages_in(io.BytesIO(content))) or [b""]
+    interfaces, alone = site.interfaces.current(), content.startswith(b"MSH") and not _ANOTHER.search(content, 1)
+    messages = [trimmed(content)] if alone else list(messages_in(io.BytesIO(content))) or [b""]
     try:
-        if b"BHS" in content or b"TS" in content[-200:]:
+        if not alone:
             check_counts(io.BytesIO(content))
         outcomes = [receive(site, raw, live=True) for raw in messages]
     except InvalidInput as error:

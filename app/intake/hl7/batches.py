@@ -46,12 +46,16 @@ def check_counts(file: IO[bytes]) -> None:
         raise InvalidInput("Its last batch has no BTS segment, so it may have been cut short.")
 
 
+def trimmed(message: bytes) -> bytes:
+    """Only ASCII goes from the end, where a byte of the mark could be part of a letter."""
+    return message.lstrip(PADDING).rstrip(PADDING[3:])
+
+
 def messages_in(file: IO[bytes]) -> Iterator[bytes]:
     lines, size = list[str](), 0
     for name, line in chain(_lines(file), [("FTS", "")]):
         if name:
-            # Only ASCII is stripped from the end, where a byte of the mark could be part of a letter.
-            if message := "".join(lines).encode("latin-1").lstrip(PADDING).rstrip(PADDING[3:]):
+            if message := trimmed("".join(lines).encode("latin-1")):
                 yield message
             lines, size = [], 0
         if name not in _ENVELOPE:

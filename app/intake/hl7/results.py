@@ -8,6 +8,7 @@ from app.intake.hl7.context import Context, id_part
 from app.intake.hl7.identity import CANCELLED, Held, Memo
 from app.intake.hl7.syntax import MISSING, NULL, TABLE_VALUE, Segment
 from app.intake.quantities import quantity, reference_range
+from app.intake.senders import Coding
 from app.timeline.records import CORRECTED, LABS, PRELIMINARY, Record, Term
 
 # HL7 table 0085.
@@ -69,6 +70,7 @@ class _Results:
         self._context, self._draft, self._patient_id, self._order = context, context.draft, patient_id, order
         self._ward, self._matched, self._specimen = ward, matched, _specimen(order)
         self._collected = context.time(order.spm, 17) or context.time(order.obr, 7)
+        self._numbered = [context.id(number) for number in order.numbers]
         self._panel = id_part(order.obr.get(4)) if order.obr else ""
 
     def read(self) -> None:
@@ -78,14 +80,14 @@ class _Results:
             return
         held = self._held(self._collected) if order.numbers else None
         for obx, notes in order.results:
-            if obx.codings(3):
+            if codings := obx.codings(3):
                 time = self._collected or context.time(obx, 14) or (None if order.obr else context.sent)
-                self._read(obx, notes, time, held or self._held(time))
+                self._read(obx, codings, notes, time, held or self._held(time))
             elif obx.get(2).upper() not in _ATTACHED and obx.text(5):
                 self._draft.notes.append(f"Not read: {obx.place(3)} has no code for the test.")
 
     def _prefixes(self, time: int | None) -> list[str]:
-        return [self._context.id(number) for number in self._order.numbers or [str(time)]]
+        return self._numbered or [self._context.id(str(time))]
 
     def _held(self, time: int | None) -> Held:
         return Held(self._draft.held(self._patient_id, LABS, *self._prefixes(time)).values(), self._matched)
@@ -103,7 +105,7 @@ class _Results:
             mark._replace(id=f"{prefix}{CANCELLED}|{self._panel}", memo=str(Memo(when, context.sent, self._panel)))
         )
 
-    def _read(self, obx: Segment, notes: list[str], time: int | None, held: Held) -> None:
+    def _read(self, obx: Segment, codings: list[Coding], notes: list[str], time: int | None, held: Held) -> None:
         context, order, status = self._context, self._order, obx.get(11).upper()
         if status not in _STATUSES and status not in (*_WITHDRAWN, *_NOTHING_YET):
             raise obx.refusal(TABLE_VALUE, 11, "is not a result status of table 0085")
@@ -115,7 +117,7 @@ class _Results:
         ):
             value, comparator, text = None, 0, _NO_RESULT  # a note may say why
         issued = context.time(order.obr, 22) or context.time(obx, 19) or context.sent
-        name = "|".join(map(id_part, [obx.get(21)] if obx.get(21) else [obx.codings(3)[0].code, obx.get(4)]))
+        name = "|".join(map(id_part, [obx.get(21)] if obx.get(21) else [codings[0].code, obx.get(4)]))
         spelled = obx.text(7)
         record = Record(
             *(self._patient_id, Term(LABS, "", specimen=self._specimen), time or context.sent),
@@ -143,7 +145,7 @@ class _Results:
         if time is None and not withdrawn:
             raise (order.obr or obx).refusal(MISSING, 7, "has no collection time, and nor have SPM-17 and OBX-14")
         low, high = reference_range(spelled, context.sender.decimal_comma) if spelled else (None, None)
-        term = self._draft.term(obx.place(3), LABS, obx.codings(3), _unit(obx), specimen=self._specimen)
+        term = self._draft.term(obx.place(3), LABS, codings, _unit(obx), specimen=self._specimen)
         self._draft.records += held.versions(record._replace(id=id, term=term, low=low, high=high), earlier)
 
 

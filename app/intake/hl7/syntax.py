@@ -48,6 +48,8 @@ class Segment:
         """Of the first repetition. A cleared field reads as empty."""
         if field >= len(self.fields) or not (text := self.fields[field]):
             return ""
+        if text.isalnum():  # most fields have no delimiter to split at
+            return text if component == subcomponent == 1 else ""
         return self.part(text.partition(self._marks.repetition)[0], component, subcomponent)
 
     def repetitions(self, field: int) -> list[str]:
