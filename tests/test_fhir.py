@@ -356,3 +356,12 @@ def test_an_older_file_does_not_bring_back_what_was_deleted(client):
     client.delete("/fhir/Observation/o")
     assert finished(client, client.post("/fhir/$import", json=observation()))["result"]["unchanged"] == 1
     assert values(site_of(client)) == []
+
+
+def test_posted_versions_follow_a_merge_and_a_mended_time_but_not_another_code(client):
+    first = observation(7, subject="Patient/old", status="preliminary")
+    valid(client.post("/fhir/Observation", json=first))
+    put(client, patient("old", "1") | {"link": [{"type": "replaced-by", "other": {"reference": "Patient/p"}}]})
+    for resource in (observation(4, effectiveDateTime=at(1.1)), observation(140, code="sodium", status="corrected")):
+        valid(client.post("/fhir/Observation", json=resource))
+    assert values(site_of(client)) == [140, 4]

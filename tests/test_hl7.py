@@ -1,4 +1,5 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import pytest
@@ -423,6 +424,27 @@ def panel(name, *results, taken=1, specimen="", status="", sent=10, numbers=("",
             id="the filler's number comes later",
         ),
         pytest.param([panel("UE", obx("pending", "")), panel("UE", obx(6.9, "P"), sent=11)], [6.9], id="pending"),
+        pytest.param(
+            [panel("GAS", obx(6.9)), panel("UE", obx(5.2)), panel("UE", obx(5, "C"), sent=11)],
+            [5, 6.9],
+            id="two panels",
+        ),
+        pytest.param(
+            [panel("UE", obx(6.9)), panel("UE", taken=7, status="X"), panel("UE", obx("", "X"), taken=7)],
+            [6.9],
+            id="a later draw fails",
+        ),
+        pytest.param(
+            [panel("UE", obx(6.9, "P")), panel("UE", obx(4), taken=7)], [6.9, 4], id="a later draw is final first"
+        ),
+        pytest.param(
+            [
+                panel("UE", obx(value, status), numbers=numbers, sent=value)
+                for value, status, numbers in ((7, "P", ("9", "")), (8, "F", ("9", "1")), (9, "C", ("", "1")))
+            ],
+            [9],
+            id="placer, both, filler",
+        ),
         pytest.param([panel("UE", obx(6.9), obx("remark", code=""))], [6.9], id="an uncoded remark"),
     ],
 )
@@ -449,13 +471,16 @@ def test_a_correction_with_the_old_result_time_is_known_only_from_its_message(lo
         ([rde("NW", 0), rde("XO", 30, start=31, dose=2)], [("vancomycin", 1, 31), ("vancomycin", 31, None)]),
         ([rde("NW", 0, start=5), rde("HD", 1, start=5), rde("RL", 2, start=5)], [("vancomycin", 5, None)]),
         ([rde("NW", 0), rde("HD", 5), rde("XO", 6, end=99, dose=2)], [("vancomycin", 1, 5)]),
+        ([adt("A04", 0, "P", admitted=10), adt("A01", 8, admitted=8)], [("inpatient", 8, None)]),
+        ([adt("A04", 0, "O"), adt("A04", 48, "O", admitted=48)], [("outpatient", 0, 0), ("outpatient", 48, 48)]),
+        ([rde("NW", 0), rde("XO", 5, start=8, dose=2), rde("DC", 6)], [("vancomycin", 1, 6)]),
         ([rde("NW", 0), rde("DC", 5), rde("RL", 6)], [("vancomycin", 1, 5)]),
         (
             [rde("NW", 0), rde("SC", 5, status="HD"), rde("SC", 6, status="IP")],
             [("vancomycin", 1, 5), ("vancomycin", 6, None)],
         ),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_stays_and_orders_whose_messages_cross_or_amend(local_site, messages, expected):
     assert {send(local_site, raw) for raw in messages} == {"AA"}
@@ -485,3 +510,15 @@ def test_a_replay_undoes_nothing_that_came_after_a_message(local_site):
     configure(local_site, senders={"LAB": {"codes": {"ZZ": "zinc"}}})
     report = replay(local_site, Replay(), SILENT)
     assert (report["remapped"], report["rejected"], values(local_site)) == (1, 1, [6.9, 1])
+
+
+def test_a_result_that_was_moved_by_hand_survives_the_merge(local_site):
+    for raw in (oru(obx(7), patient="a"), oru(obx("", "D"), patient="a"), oru(obx(7)), merge("a", "p")):
+        send(local_site, raw)
+    assert values(local_site) == [7]
+
+
+def test_messages_that_race_about_one_order_are_each_read_against_the_other(site):
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda hour: send(site, oru(obx(hour), taken=hour)), range(24))) == {"AA"}
+    assert values(site) == list(range(24))

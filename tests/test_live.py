@@ -365,7 +365,10 @@ def test_a_merge_neither_drops_an_open_alert_nor_repeats_what_was_dealt_with(loc
         send(local_site, message("ADT^A40", f"MRG|{name}"))
         catch_up(local_site)
     assert [(one["patient_id"], one["time"]) for one in listed(local_site)] == [("p", at(0))]
-    assert [(one["patient_id"], one["as_of"]) for one in alerts(local_site) if one["state"] == "open"] == [("p", at(0))]
+    assert [(one["patient_id"], one["as_of"]) for one in alerts(local_site) if one["state"] != "withdrawn"] == [
+        ("p", at(1)),
+        ("p", at(0)),
+    ]
 
 
 def test_a_birth_date_or_a_corrected_unit_has_results_read_again(local_site, clocked):

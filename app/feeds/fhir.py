@@ -175,7 +175,12 @@ class Intake:
                 for name, one in draft.held(earlier.patient_id, table, id).items()
                 if name.partition("|")[0] == id
             }
-        moved = earlier and patient_id and held and not self._one_patient(patient_id, earlier.patient_id or "")
+        moved = (
+            earlier
+            and patient_id
+            and held
+            and self.shelf.survivor(patient_id) != self.shelf.survivor(earlier.patient_id)
+        )
         for record in records:
             before = None if moved else held.pop(record.id, None)
             if record.end == ENDED:
@@ -189,10 +194,6 @@ class Intake:
             draft.put(record, before, record.known_at if stated else draft.now)
         for gone in held.values():
             draft.retract(gone, draft.now)
-
-    def _one_patient(self, first: str, second: str) -> bool:
-        merged = {} if first == second else self._site.store.merges.survivors([first, second])
-        return merged.get(first, first) == merged.get(second, second)
 
     def _patient(self, draft: Draft, patient: models.Patient, id: str, earlier: Kept | None) -> str:
         patient_id = record_number(patient, self._settings.identifier_system) or cells.field(

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
@@ -20,9 +21,11 @@ from app.intake.hl7.syntax import DATA_TYPE, DUPLICATE_KEY, INTERNAL, SEQUENCE, 
 from app.site import Site
 from app.store.ids import new_id
 from app.store.messages import Message, MessageState
+from app.store.records import Overtaken
 from app.timeline import clock
 
 log = logging.getLogger(__name__)
+_ATTEMPTS = 100
 _ANOTHER = re.compile(rb"MSH|[BF][HT]S")
 
 
@@ -103,6 +106,14 @@ def apply(site: Site, message: Message, header: Header) -> Outcome:
 
 
 def _store(site: Site, message: Message, header: Header, keep: Callable[[Message], None]) -> Outcome:
+    """What a message means depends on what is stored, so it is read again if another got there first."""
+    for _ in range(_ATTEMPTS):
+        with suppress(Overtaken):
+            return _attempt(site, message, header, keep)
+    return _attempt(site, message, header, keep)
+
+
+def _attempt(site: Site, message: Message, header: Header, keep: Callable[[Message], None]) -> Outcome:
     sender = site.interfaces.current().sender(header.sender)
     draft = new_draft(site, header.sender, sender, message.received_at)
     state = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
@@ -110,7 +121,7 @@ def _store(site: Site, message: Message, header: Header, keep: Callable[[Message
     message = message._replace(
         state=state, note=" ".join(draft.notes[:10]) or None, patient_ids=orjson.dumps(patient_ids).decode()
     )
-    commit(site, [draft], lambda: keep(message), bool(message.live) and not sender.history)
+    commit(site, [draft], lambda: keep(message), bool(message.live) and not sender.history, draft.basis)
     return Outcome(header, state, note=message.note)
 
 

@@ -7,6 +7,7 @@ from app.intake.draft import Draft
 from app.intake.senders import Sender
 from app.site import Site
 from app.store.messages import SentCode
+from app.store.records import Basis
 from app.timeline import clock
 from app.timeline.records import Records
 
@@ -19,7 +20,9 @@ def new_draft(site: Site, name: str, sender: Sender, now: int | None = None) -> 
     return Draft(site.store, site.catalogue, name, sender, zone, now or clock.now())
 
 
-def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], reported: bool) -> None:
+def commit(
+    site: Site, drafts: Sequence[Draft], also: Callable[[], None], reported: bool, basis: Basis | None = None
+) -> None:
     """Records, merges, and what `also` writes of the messages themselves: all or nothing."""
     store, records = site.store, Records.of([record for draft in drafts for record in draft.records])
     noted, identifiers = _noted_codes(site), [one for draft in drafts for one in draft.identifiers]
@@ -30,7 +33,7 @@ def commit(site: Site, drafts: Sequence[Draft], also: Callable[[], None], report
             store.merges.merge(retired, survivor)
         with store.database.gathering():
             if len(records):
-                store.records.write(records, reported=reported, new_at=drafts[0].new_at if len(drafts) == 1 else None)
+                store.records.write(records, reported=reported, basis=basis)
             store.identifiers.add(identifiers)
             store.messages.add_codes(list(codes), min((draft.now for draft in drafts), default=0))
             also()

@@ -13,7 +13,7 @@ from app.intake.senders import Coding, Sender
 from app.store import Store
 from app.store.identifiers import Identifier
 from app.store.messages import SentCode
-from app.store.records import Mark
+from app.store.records import Basis, Mark
 from app.timeline.catalogue import Catalogue
 from app.timeline.clock import DAWN, FOREVER
 from app.timeline.records import INTERVALS, LABS, PATIENTS, SEXES, Record, Term
@@ -80,8 +80,8 @@ class Draft:
     identifiers: list[Identifier] = field(default_factory=list)
     codes: set[SentCode] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    _marks: dict[str, Mark | None] = field(default_factory=dict)  # where each patient stood when first read
     _read: tuple[str, tuple[str, ...], Sequence[Record]] = ("", (), ())
-    _mark: Mark | None = None
 
     def term(self, place: str, kind: str, codings: Sequence[Coding], unit: str = "", **more: str) -> Term:
         codes = list(dict.fromkeys((one.code, one.system[:100]) for one in codings))[:_MOST_CODINGS]
@@ -99,18 +99,20 @@ class Draft:
 
     def read_ahead(self, patient_id: str, prefixes: Sequence[str]) -> None:
         """One read for several calls of `held`."""
-        found, self._mark = self.store.records.current(patient_id, prefixes)
+        found, mark = self.store.records.current(patient_id, prefixes)
         self._read = patient_id, tuple(prefixes), found
+        self._marks.setdefault(patient_id, mark)
 
     @property
-    def new_at(self) -> Mark | None:
-        """The mark of the last read, if that shows every record here to be new."""
-        (patient_id, prefixes, _), stored = self._read, {one.id for one in self._read[2]}
-        new = (
-            one.patient_id == patient_id and one.id.startswith(prefixes) and one.id not in stored
-            for one in self.records
+    def basis(self) -> Basis | None:
+        """For a draft that is about one patient, and merges nobody."""
+        (patient_id, prefixes, found), about = self._read, {one.patient_id for one in self.records}
+        if about != {patient_id} or self.merges:
+            return None
+        stored = {one.id for one in found}
+        return Basis(
+            self._marks[patient_id], all(one.id.startswith(prefixes) and one.id not in stored for one in self.records)
         )
-        return self._mark if all(new) else None
 
     def held(self, patient_id: str, table: str, *prefixes: str) -> dict[str, Record]:
         """By id: the newest version of each record whose id has one of `prefixes`, stored or in this draft."""

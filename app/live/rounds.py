@@ -27,6 +27,7 @@ class Round:
     ended: list[Standing] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     logged: list[Logged] = field(default_factory=list)
+    reassigned: dict[str, str] = field(default_factory=dict)  # to which patient, by alert
     handed_over: list[Change] = field(default_factory=list)
 
     def ward(self, patient: int, when: int) -> str | None:

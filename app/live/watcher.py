@@ -138,6 +138,10 @@ class Watcher:
         touched = listed + alerting + change.touched
         round.handed_over.append(Change(heir, round.now, listed + alerting, touched, alerting, True, True))
         if retired:
+            dealt_with = (
+                one for one in round.alerts.get(change.patient_id, ()) if one.state != "open" and not one.model
+            )
+            round.reassigned |= {one.id: heir for one in dealt_with}
             round.entries += [one._replace(revision=one.reviewed) for one in entries if one.reviewed]
             round.removed += [one.id for one in entries]
             round.withdrawn |= dict.fromkeys((one.id for one in alerts), "the patient was merged into another")
@@ -156,6 +160,7 @@ class Watcher:
                 withdraw(self._site, id, why)
             raise_alerts(self._site, round.raised)
             store.alerts.follow(moves)
+            store.alerts.reassign(round.reassigned)
             store.watches.save(round.standings, round.ended, round.scores)
             store.predictions.append(round.logged)
             store.changes.add(round.handed_over)

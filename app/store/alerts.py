@@ -68,6 +68,10 @@ class AlertStore:
         for id, ward in wards:
             self._database.query("UPDATE alerts SET ward = ? WHERE id = ?", ward, id)
 
+    def reassign(self, heirs: dict[str, str]) -> None:
+        for id, patient_id in heirs.items():
+            self._database.query("UPDATE alerts SET patient_id = ? WHERE id = ?", patient_id, id)
+
     def open_count(self) -> int:
         return self._database.query("SELECT count(*) FROM alerts WHERE state = 'open' AND NOT silent")[0][0]
 

@@ -90,15 +90,26 @@ def _as_arriving(records: Records, ids: np.ndarray) -> Records:
 
 
 def _to_copy(theirs: Records, ours: Records) -> Records:
-    """The survivor's own facts stand. An id that names another record of theirs gets the retired id in front."""
+    """Nothing of the survivor's is changed. Where both use an id, the copy gets the retired id in front.
 
-    def named(records: Records) -> list[tuple[tuple[str, str], tuple[str, int]]]:
-        rows = zip(records.text("id"), records.rows["term"].tolist(), records.rows["time"].tolist(), strict=True)
-        return [((records.terms[term].table, name), (records.terms[term].code, time)) for name, term, time in rows]
+    Such a copy is left out if it is a fact about the patient, is retracted, or is the survivor's record again.
+    """
 
-    own, other = set(named(ours)), named(theirs)
-    taken = {name for name, _ in own if name[1]}
-    clashing = taken - {name for name, about in other if (name, about) in own}
-    ids = [f"{theirs.patient_ids[0]}/{name[1]}" if name in clashing else name[1] for name, _ in other]
-    kept = [place for place, (name, _) in enumerate(other) if name[0] != PATIENTS or name not in taken]
+    def names(records: Records) -> list[tuple[str, str | None]]:
+        return [
+            (records.terms[term].table, id) for term, id in zip(records.rows["term"], records.text("id"), strict=True)
+        ]
+
+    def current(records: Records) -> dict[tuple[str, str | None], tuple[Any, ...] | None]:
+        rows, texts = records.rows[["term", "time", "value", "replaced_at", "retracted"]].tolist(), records.text("text")
+        return {
+            name: None if retracted else (records.terms[term].code, time, str(value), text)
+            for name, (term, time, value, replaced_at, retracted), text in zip(names(records), rows, texts, strict=True)
+            if name[1] and replaced_at == clock.FOREVER
+        }
+
+    own, other = current(ours), current(theirs)
+    needless = {name for name in own.keys() & other.keys() if name[0] == PATIENTS or other[name] in (None, own[name])}
+    ids = [f"{theirs.patient_ids[0]}/{name[1]}" if name in own else name[1] for name in names(theirs)]
+    kept = [place for place, name in enumerate(names(theirs)) if name not in needless]
     return _as_arriving(theirs, np.array(ids, object)).take(np.array(kept, "i8"))

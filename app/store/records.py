@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.errors import Conflict
+from app.errors import Conflict, Unavailable
 from app.kernels import Array
 from app.progress import SILENT, Progress
 from app.store import schema
@@ -37,6 +37,15 @@ Mark = tuple[int, int]  # a patient's number and next `seq`: it moves whenever t
 TermFilter = Callable[[Codebook], Array]
 
 
+class Basis(NamedTuple):
+    mark: Mark | None  # from `current`
+    all_new: bool  # it found none of the records, which saves looking again
+
+
+class Overtaken(Unavailable):
+    pass
+
+
 class RecordStore:
     def __init__(self, database: Database, catalogue: Catalogue, changes: ChangeQueue) -> None:
         self._database, self._changes = database, changes
@@ -44,18 +53,18 @@ class RecordStore:
         self._terms, self._patients = TermStore(database, catalogue), PatientStore(database)
 
     def write(
-        self, records: Records, now: int | None = None, reported: bool = False, new_at: Mark | None = None
+        self, records: Records, now: int | None = None, reported: bool = False, basis: Basis | None = None
     ) -> Settlement:
         """Store what is new in `records`, all or nothing. `reported` results go on the worklist whatever their age.
 
-        `new_at` is the mark of a call of `current` that found none of them, which saves looking again.
+        One patient's records may have been drafted on a `basis`. The write then fails if that no longer holds.
         """
         self.prepare(records)
         now = now or clock.now()
         settled = self._write(
             records,
             now,
-            new_at,
+            basis,
             lambda settled: changes_to(settled.added, settled.replaced, self._terms.codebook, now, reported),
         )
         if len(records) > _BULK:
@@ -67,12 +76,14 @@ class RecordStore:
         self._write(records, clock.now(), None, lambda _: [])
 
     def _write(
-        self, sent: Records, now: int, new_at: Mark | None, changes: Callable[[Settlement], list[Change]]
+        self, sent: Records, now: int, basis: Basis | None, changes: Callable[[Settlement], list[Change]]
     ) -> Settlement:
         with self._database.gathering() as connection:
             records, numbers, next_seq = self._patients.lock_for(sent)
             arriving = records.renumbered({}, self._terms.numbers)
-            all_new = not next_seq.any() or (len(numbers) == 1 and (numbers[0], next_seq[0]) == new_at)
+            if basis and (numbers[0], next_seq[0]) != (basis.mark or (numbers[0], 0)):
+                raise Overtaken("Other messages about the patient keep arriving at the same moment.")
+            all_new = not next_seq.any() or (basis and basis.all_new)
             stored = NO_RECORDS if all_new else self._related(connection, arriving, numbers)
             settled = settle(stored, arriving, self._terms.codebook, next_seq, now)
             self._append(connection, settled, numbers, next_seq)

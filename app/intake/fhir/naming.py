@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import UTC
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -10,11 +11,14 @@ import orjson
 from app.intake.draft import Refusal
 from app.intake.fhir import models
 from app.intake.fhir.references import ID, Shelf
+from app.intake.fhir.times import span
 from app.store.ids import new_id
+from app.timeline.clock import HOUR
 
 Content = dict[str, Any]
 _CONCEPTS = ("code", "medicationCodeableConcept", "event", "type")
 _TIMES = ("effectiveDateTime", "effectiveInstant", "effectivePeriod", "period", "onsetDateTime", "authoredOn", "date")
+_UNFINISHED = ("registered", "preliminary", "planned", "arrived", "triaged", "in-progress", "onleave", "active")
 _AMENDING = ("amended", "corrected", "entered-in-error", "cancelled")
 
 
@@ -34,7 +38,7 @@ class _Gist(NamedTuple):
 
     patient_id: str | None
     codes: list[str]
-    time: Any
+    time: int | None
 
     @classmethod
     def of(cls, content: Content, resource: models.Resource, patient_id: str | None) -> "_Gist":
@@ -45,14 +49,19 @@ class _Gist(NamedTuple):
         if isinstance(resource, models.Location | models.Medication) and not codes:
             codes.append(digest([content.get("name"), content.get("ingredient")]))
         time = next(filter(None, map(content.get, _TIMES)), None)
-        return cls(patient_id, codes, time.get("start") if isinstance(time, dict) else time)
-
-    def fits(self, stored: "_Gist", amending: bool) -> bool:
-        same_thing = not (self.codes and stored.codes) or bool(set(self.codes) & set(stored.codes))
-        same_time = not (self.time and stored.time) or self.time == stored.time
-        return self.patient_id == stored.patient_id and (
-            same_thing or same_time if amending else same_thing and same_time
+        time = time.get("start") if isinstance(time, dict) else time
+        return cls(
+            patient_id,
+            codes,
+            span(time, f"{content['resourceType']}.effective", UTC)[0] if isinstance(time, str) else None,
         )
+
+    def is_about(self, stored: "_Gist") -> bool:
+        same_thing = not (self.codes and stored.codes) or bool(set(self.codes) & set(stored.codes))
+        return self.patient_id == stored.patient_id and same_thing
+
+    def apart(self, stored: "_Gist") -> int:
+        return abs(self.time - stored.time) if self.time and stored.time else 0
 
 
 def id_for(shelf: Shelf, content: Content, resource: models.Resource) -> str:
@@ -60,25 +69,28 @@ def id_for(shelf: Shelf, content: Content, resource: models.Resource) -> str:
         return _of_patient(shelf, valid_id(content.get("id")), resource)
     type, given = content["resourceType"], valid_id(content.get("id"))
     about = shelf.patient_id(resource.subject, f"{type}.subject") if isinstance(resource, models.About) else None
-    gist, amending = _Gist.of(content, resource, about), content.get("status") in _AMENDING
-    spare = digest([given, *gist]) if given else digest(content)
+    gist, status = _Gist.of(content, resource, shelf.survivor(about)), content.get("status")
 
-    def stored(id: str) -> _Gist | None:
+    def distance(id: str, loosely: bool) -> int | None:
+        """From a stored resource that this may be a version of. Only a change of status lets the time move."""
         if not ((kept := shelf.get(type, id)) and kept.body):
             return None
         earlier = orjson.loads(kept.body)
-        return _Gist.of(earlier, resource.model_validate(earlier), kept.patient_id)
+        stored = _Gist.of(earlier, resource.model_validate(earlier), shelf.survivor(kept.patient_id))
+        progresses = earlier.get("status") in _UNFINISHED and status != earlier.get("status")
+        near = loosely or type == "Encounter" or gist.apart(stored) <= HOUR
+        fits = not gist.apart(stored) or status in _AMENDING or (progresses and near)
+        return gist.apart(stored) if gist.is_about(stored) and fits else None
+
+    def nearest(ids: list[str], loosely: bool) -> str | None:
+        return min(((far, id) for id in ids if (far := distance(id, loosely)) is not None), default=(0, None))[1]
 
     if given:
-        taken = stored(given)
-        return spare if stored(spare) or (taken and not gist.fits(taken, amending)) else given
+        spare, taken = digest([given, *gist]), (kept := shelf.get(type, given)) and kept.body
+        return nearest([given, spare], loosely=False) or (spare if taken else given)
     # An identifier may be a whole panel's, so the code must be the same too.
     named = [id for one in resource.identifier[:10] if one.value for id in _search(shelf, type, one)]
-    found = [(id, other) for id in named if (other := stored(id)) and gist.fits(other._replace(time=None), False)]
-    same = [id for id, other in found if gist.fits(other, False)] or [
-        id for id, _ in found if amending and len(found) == 1
-    ]
-    return same[0] if same else spare
+    return nearest(named, loosely=True) or digest(content)
 
 
 def _search(shelf: Shelf, type: str, identifier: models.Identifier) -> list[str]:
@@ -95,6 +107,9 @@ def _of_patient(shelf: Shelf, given: str | None, patient: models.Patient) -> str
         earlier = patient.model_validate(orjson.loads(kept.body))
         ours, theirs = ({(one.system, one.value) for one in own.identifier if one.value} for own in (patient, earlier))
         systems = {system for system, _ in ours - theirs} & {system for system, _ in theirs - ours}
-        if not systems and (ours & theirs or (not (ours and theirs) and patient.birthDate == earlier.birthDate)):
+        numbered = any((one.system, one.value) in theirs for one in named if one.type.has("MR"))
+        if numbered or (
+            not systems and (ours & theirs or (not (ours and theirs) and patient.birthDate == earlier.birthDate))
+        ):
             return id
     return digest(sorted([one.system, one.value] for one in named)) if named else new_id()

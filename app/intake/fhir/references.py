@@ -25,6 +25,7 @@ class Shelf:
         self._store, self._settings = store, settings
         self._bases = {base.rstrip("/") for base in (*settings.bases, own_base)}
         self._seen: dict[tuple[str, str], Kept | None] = {}
+        self._survivors: dict[str, str] = {}
         self.staged: dict[tuple[str, str], Kept] = {}
         self.staged_names: dict[tuple[str, str], list[Identifier]] = {}  # by type and value
         self.urls: dict[str, str] = {}  # of a bundle's entries
@@ -41,6 +42,7 @@ class Shelf:
 
     def remember_staged(self) -> None:
         """Only what others may refer to, and not without bound."""
+        self._survivors = {}
         known = (self._seen if len(self._seen) < _REMEMBERED else {}) | self.staged
         self._seen = {key: one for key, one in known.items() if one and key[0] in REFERRED_TO}
 
@@ -92,6 +94,11 @@ class Shelf:
         if system:
             raise Refusal("not-found", place, "names a Patient that has not been sent, so its record number is unknown")
         return cells.field(place, cells.name, id)
+
+    def survivor(self, patient_id: str | None) -> str | None:
+        if patient_id and patient_id not in self._survivors:
+            self._survivors[patient_id] = self._store.merges.survivors([patient_id]).get(patient_id, patient_id)
+        return patient_id and self._survivors[patient_id]
 
     def resolve_urls(self, content: dict[str, Any]) -> None:
         """Rewrite references to a bundle's entries, so that the resource can be read again without its bundle."""

@@ -88,12 +88,12 @@ class _Order:
             control = "RL" if status == "IP" else "" if status == "CM" and asked != "SC" else status
         courses = list(self._draft.held(self._patient_id, INTERVALS, self._prefix).values())
         effective = self._context.time(self._orc, 15) or self._at
-        for one in courses if control in _CANCELS else self._latest(courses):
+        for one in self._latest(courses) if control in _RELEASES else courses:
             if control in _CANCELS:
                 self._draft.retract(one._replace(memo=None), self._at)
             elif control in _HOLDS and (one.end > effective and not one.retracted):
                 self._stop(one, effective, _HELD)
-            elif control in _STOPS and control not in _HOLDS:
+            elif control in _STOPS and control not in _HOLDS and (one.end > effective or one.memo):
                 self._stop(one, min(self._timing()[1], effective))
             elif control in _RELEASES and one.memo == _HELD and one.known_at <= self._at + SECOND:
                 self._resume(one, max(effective, one.time))

@@ -1,13 +1,16 @@
 """Which stored result an OBX is about, and where it stands among that result's versions."""
 
+from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
-from app.timeline.clock import DAY
+from app.timeline.clock import DAWN, DAY, HOUR
 from app.timeline.records import CORRECTED, PRELIMINARY, Record
 
 CANCELLED = "cancelled order"
 _AMENDED_WITHIN = 30 * DAY  # further apart, the laboratory has used its order number again
+_SAME_DRAW = HOUR
 _RANKS = {PRELIMINARY: 0, None: 1, CORRECTED: 2}
 
 
@@ -33,27 +36,41 @@ class Held:
     """The stored results of one order. `matched` are the ids that this message has been about so far."""
 
     def __init__(self, records: Iterable[Record], matched: set[str]) -> None:
-        self._matched, self._cancellations, self._by_name = matched, list[Record](), dict[str, list[Record]]()
+        self._matched, self._cancellations, self._by_name = matched, list[Record](), dict[str, deque[Record]]()
+        self._counts: dict[str, int] = {}
         for one in records:
             if one.term.code == CANCELLED:
                 self._cancellations.append(one)
             else:
-                self._by_name.setdefault(one.id.rpartition("|")[0], []).append(one)
+                self._by_name.setdefault(one.id.rpartition("|")[0], deque()).append(one)
 
     def identify(self, names: list[str], arriving: Record, timed: bool) -> tuple[str, Record | None]:
         """`names` are by the filler's number and by the placer's. `timed` unless the time is only OBX-14's."""
-        own = self._by_name.get(names[0], [])
-        placed = [one for name in names[1:] for one in self._by_name.get(name, ()) if one.time == arriving.time]
-        free = [one for one in (*own, *placed) if one.id not in self._matched and _is_same(one, arriving, timed)]
-        earlier, number = min(free, key=lambda one: abs(one.time - arriving.time), default=None), len(own) + 1
-        while not earlier and f"{names[0]}|{number}" in self._matched:
-            number += 1
-        self._matched.add(id := earlier.id if earlier else f"{names[0]}|{number}")
+        own, earlier = self._by_name.setdefault(names[0], deque()), None
+        number = self._counts.setdefault(names[0], len(own))
+        while own and own[0].id in self._matched:  # so that the lines of a long report take linear time
+            own.popleft()
+        placed = (one for name in names[1:] for one in self._by_name.get(name, ()) if one.time == arriving.time)
+        for one in chain(own, placed):
+            if one.id not in self._matched and _is_same(one, arriving, timed):
+                earlier = min(earlier or one, one, key=lambda one: abs(one.time - arriving.time))
+                if earlier.time == arriving.time:
+                    break
+        id = earlier.id if earlier else ""
+        self._matched.add(id)
+        if not id.startswith(f"{names[0]}|"):
+            while (id := f"{names[0]}|{(number := number + 1)}") in self._matched:
+                pass
+            self._counts[names[0]] = number
+            self._matched.add(id)
         return id, earlier
 
     def versions(self, record: Record, earlier: Record | None) -> list[Record]:
         """Where a laboratory leaves the result time as it was, the message's time says which version is the later."""
         memo = Memo.of(record)
+        if earlier and earlier.id != record.id:  # it has got its filler's number, by which later messages will call it
+            moved = earlier._replace(retracted=1, known_at=max(record.known_at, earlier.known_at))
+            return [moved] * (not earlier.retracted) + self.versions(record, None)
         if earlier and (before := Memo.of(earlier)).issued == memo.issued:
             if record._replace(memo=earlier.memo, known_at=earlier.known_at) == earlier:
                 return []
@@ -64,24 +81,32 @@ class Held:
                 record = record._replace(known_at=max(memo.sent, earlier.known_at))
             elif memo.sent < before.sent and _RANKS[record.status] <= _RANKS.get(earlier.status, 1):
                 record = record._replace(known_at=min(record.known_at, earlier.known_at - 1))
-        later = [one for one in self._cancellations if Memo.of(one).is_of(memo.panel) and Memo.of(one).sent > memo.sent]
+        later = [one for one in self._cancellations if cancels(one, record) and Memo.of(one).sent > memo.sent]
         return [
             record,
             *(record._replace(retracted=1, known_at=max(one.known_at, record.known_at)) for one in later[:1]),
         ]
 
 
+def cancels(mark: Record, result: Record) -> bool:
+    """Only the panel and the draw that it names, where it names them."""
+    return Memo.of(mark).is_of(Memo.of(result).panel) and mark.time in (DAWN, result.time)
+
+
 def _is_same(stored: Record, arriving: Record, timed: bool) -> bool:
-    """One order can hold a test twice: on two specimens, or at two times."""
-    amends = arriving.status == CORRECTED or arriving.retracted or (arriving.value is None and not arriving.text)
-    specimens = stored.term.specimen, arriving.term.specimen
-    if specimens[0] != specimens[1] and (
-        not Memo.of(stored).is_of(Memo.of(arriving).panel) or (all(specimens) and not amends)
-    ):
-        return False
-    if not timed or stored.time == arriving.time or (stored.retracted and stored.value is None):
-        return True
-    amends = amends or (stored.value, stored.text) == (arriving.value, arriving.text)
-    return abs(stored.time - arriving.time) <= _AMENDED_WITHIN and bool(
-        amends or stored.status == PRELIMINARY != arriving.status
+    """One order can hold a test twice: in two panels, on two specimens, or at two times."""
+    repeats = (stored.value, stored.text) == (arriving.value, arriving.text)
+    amends, unfinished = (
+        arriving.status == CORRECTED or bool(arriving.retracted),
+        stored.status == PRELIMINARY != arriving.status,
     )
+    specimens, apart = (stored.term.specimen, arriving.term.specimen), abs(stored.time - arriving.time)
+    if not Memo.of(stored).is_of(Memo.of(arriving).panel):
+        return repeats and not apart and specimens[0] == specimens[1]
+    if all(specimens) and specimens[0] != specimens[1] and not amends:
+        return False
+    if not apart or (stored.retracted and stored.value is None):
+        return True
+    if not timed and (amends or unfinished or apart <= _SAME_DRAW or (arriving.value is None and not arriving.text)):
+        return True  # OBX-14 may be the time of the report
+    return apart <= _AMENDED_WITHIN and (amends or repeats or (unfinished and apart <= _SAME_DRAW))

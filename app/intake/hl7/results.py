@@ -5,10 +5,11 @@ from functools import cached_property
 
 from app.intake.draft import shortened
 from app.intake.hl7.context import Context, id_part
-from app.intake.hl7.identity import CANCELLED, Held, Memo
+from app.intake.hl7.identity import CANCELLED, Held, Memo, cancels
 from app.intake.hl7.syntax import MISSING, NULL, TABLE_VALUE, Segment
 from app.intake.quantities import quantity, reference_range
 from app.intake.senders import Coding
+from app.timeline.clock import DAWN
 from app.timeline.records import CORRECTED, LABS, PRELIMINARY, Record, Term
 
 # HL7 table 0085.
@@ -93,17 +94,26 @@ class _Results:
         return Held(self._draft.held(self._patient_id, LABS, *self._prefixes(time)).values(), self._matched)
 
     def _cancel(self) -> None:
-        """Only the panel that it names. A mark is left, in case its results are still on their way."""
-        context, prefix = self._context, self._prefixes(self._collected)[0]
+        """A mark is left, in case the results are still on their way."""
+        context, prefixes = self._context, self._prefixes(self._collected)
         when = max(context.time(self._order.obr, 22) or 0, context.sent)
-        for earlier in self._draft.held(self._patient_id, LABS, prefix).values():
-            memo = Memo.of(earlier)
-            if not earlier.retracted and memo.sent <= context.sent and memo.is_of(self._panel):
-                self._draft.retract(earlier._replace(memo=str(memo._replace(sent=context.sent))), when)
-        mark = Record(self._patient_id, Term(LABS, CANCELLED), when, known_at=when, retracted=1)
-        self._draft.records.append(
-            mark._replace(id=f"{prefix}{CANCELLED}|{self._panel}", memo=str(Memo(when, context.sent, self._panel)))
+        id, memo = (
+            f"{prefixes[0]}{CANCELLED}|{self._panel}|{self._collected}",
+            str(Memo(when, context.sent, self._panel)),
         )
+        mark = Record(
+            self._patient_id,
+            Term(LABS, CANCELLED),
+            self._collected or DAWN,
+            known_at=when,
+            retracted=1,
+            id=id,
+            memo=memo,
+        )
+        for earlier in self._draft.held(self._patient_id, LABS, *prefixes[: None if self._collected else 1]).values():
+            if not earlier.retracted and (before := Memo.of(earlier)).sent <= context.sent and cancels(mark, earlier):
+                self._draft.retract(earlier._replace(memo=str(before._replace(sent=context.sent))), when)
+        self._draft.records.append(mark)
 
     def _read(self, obx: Segment, codings: list[Coding], notes: list[str], time: int | None, held: Held) -> None:
         context, order, status = self._context, self._order, obx.get(11).upper()

@@ -40,7 +40,11 @@ class Visit:
         parts = sorted((one for one in self._held.values() if not one.retracted), key=lambda one: one.time)
         if not self._number:  # only the admission time, or its being open, tells one visit from the next
             parts = [one for one in parts[-1:] if self._continues(one)]
-        if self._event == CANCEL_ADMIT:
+        if self._event == REGISTER and self._pv1.get(2).upper() == "P":
+            return  # only planned
+        if parts and self._event in (ADMIT, REGISTER) and (self._admitted or 0) > parts[-1].end:
+            self._begin(self._admitted or 0)  # a recurring account keeps its number
+        elif self._event == CANCEL_ADMIT:
             self._cancel(parts)
         elif parts:
             self._change(parts[-1], first=len(parts) == 1)
@@ -103,6 +107,7 @@ class Visit:
         end = (
             start if last.end == last.time and self._event != DISCHARGE and code == OUTPATIENT else self._end(last.end)
         )
+        end = end if first else max(end, start)  # a later part began when its message said, which may be too late
         changed = last._replace(time=start, end=end, ward=ward_of(self._pv1) or last.ward)
         if self._event == UPDATE:
             changed = changed._replace(term=last.term._replace(code=code))
