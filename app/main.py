@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+from app import console
 from app.api import cards, cds_hooks, feeds, fhir, health, jobs, keys, live, models, predictions, records, searches
 from app.api.batcher import Batcher
 from app.api.guard import SCHEME
@@ -61,7 +61,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.include_router(module.router)
     for router in (fhir.unguarded, fhir.router, cds_hooks.unguarded, cds_hooks.router, health.router):
         app.include_router(router)
-    app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
+    for router in console.ROUTERS:
+        app.include_router(router, include_in_schema=False)
     for error in (WardcastError, HTTPException):
         app.add_exception_handler(error, problem)
     _describe_keys(app)

@@ -102,6 +102,9 @@ class GuardedRoute(APIRoute):
             return key
         raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`.")
 
+    async def refuse(self, request: Request, error: Exception) -> Response:
+        return await problem(request, error)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, roles = (super().get_route_handler(), (self.openapi_extra or {})["x-roles"])  # no route without roles
 
@@ -114,7 +117,7 @@ class GuardedRoute(APIRoute):
             except ClientDisconnect:
                 response = Response(status_code=400)
             except Exception as error:  # not left to the server, which would log its message
-                response = await problem(request, error)
+                response = await self.refuse(request, error)
             metrics.observe(request.method, self.path, response.status_code, time.perf_counter() - began)
             response.headers["X-Content-Type-Options"] = "nosniff"
             response.headers["Cache-Control"] = "no-store"

@@ -23,6 +23,7 @@ class Described(BaseModel):
     name: str
     task: str | None
     live: int | None
+    previous: int | None = Field(description="The version that a rollback would make live.")
     versions: list[dict[str, Any]] = Field(description="Each with its state, spec, cohort and evaluation.")
 
 

@@ -42,17 +42,21 @@ def json_response(content: Any, status: int = 200) -> Response:
     )
 
 
-async def problem(request: Request, error: Exception) -> Response:
-    headers: dict[str, str] = {}
+def explained(error: Exception) -> tuple[int, str, Exception]:
+    """Its status, and what may be said of it."""
     if isinstance(error, RequestValidationError):
         error = InvalidInput.from_pydantic(error.errors())
     if isinstance(error, WardcastError):
-        status, detail = error.status, str(error)
-    elif isinstance(error, HTTPException):
-        status, detail, headers = error.status_code, error.detail, dict(error.headers or {})
-    else:
-        log.error("A request failed: %s", trace_without_data(error))
-        status, detail = 500, "An unexpected error; the server's log has the trace."
+        return error.status, str(error), error
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail, error
+    log.error("A request failed: %s", trace_without_data(error))
+    return 500, "An unexpected error; the server's log has the trace.", error
+
+
+async def problem(request: Request, error: Exception) -> Response:
+    status, detail, error = explained(error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if request.url.path.removeprefix(request.scope.get("root_path", "")).split("/")[1:2] == ["fhir"]:

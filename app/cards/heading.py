@@ -39,6 +39,9 @@ def _question(cohort: dict[str, Any], classes: list[str]) -> str:
         return (
             f"Will the patient be coded with {' or '.join(cohort['case'])}, or with {' or '.join(cohort['control'])}?"
         )
+    if cohort["kind"] == "outcome-levels":
+        levels = [f"{' or '.join(codes)} ({level})" for level, codes in cohort["levels"].items()]
+        return f"Will the next encounter be {', '.join(levels[:-1])} or {levels[-1]}?"
     if cohort["kind"] != "event":
         return f"Which label will the patient have: {', '.join(classes[:-1])} or {classes[-1]}?"
     asked = [f"every {_spoken(cohort['every']).removeprefix('1 ')}"] if "every" in cohort else []

@@ -5,6 +5,7 @@ import secrets
 from itertools import cycle
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 
@@ -14,6 +15,7 @@ from app.cli.running import run_jobs
 from app.cli.serving import address, run_server
 from app.discovery.spec import search_kind
 from app.errors import Conflict
+from app.feeds.synthetic import synthetic_feed
 from app.intake.importer import private_file
 from app.intake.synthetic import hospital
 from app.intake.tables import parse_tables
@@ -54,9 +56,9 @@ def run_demo(patients: int, folder: Path, database_url: str | None, listen: tupl
         return
     body = orjson.dumps({"model": examples.MODELS["ade-risk"], "patient_id": examples.PATIENT, "as_of": examples.AS_OF})
     curl = f"curl {url}/v1/predictions/ade-risk -H 'Authorization: Bearer {key}' -d '{body.decode()}'"
-    run_server(
-        *listen, workers=1, run_jobs=True, welcome=f"Key: {key}\nEvery patient here is synthetic. Try:\n\n{curl}\n"
-    )
+    link = f"{url}/sign-in#key={quote(key)}"
+    welcome = f"Key: {key}\nEvery patient here is synthetic. Open the ward:\n\n{link}\n\nOr try:\n\n{curl}\n"
+    run_server(*listen, workers=1, run_jobs=True, welcome=welcome, beside=synthetic_feed)
 
 
 def _isolate(folder: Path, database_url: str | None) -> str:
@@ -97,6 +99,7 @@ def _train(site: Site) -> None:
 
     missing = [order(Spec, spec) for spec in SPECS if spec["name"] not in site.registry.names()]
     for result in run_jobs(site, TRAIN, missing, "training"):
+        site.registry.set_watch(result["model"], "silent" if result["task"] == "lab-trend" else "on")
         auroc = result["evaluation"]["auroc"]
         print(f"{result['model']} ({result['task']}, {result['method']}): held-out AUROC {auroc:.2f}")
     if len(site.registry.describe(examples.MODELS["ade-risk"])["versions"]) == 1:

@@ -5,7 +5,8 @@ import signal
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from tempfile import TemporaryDirectory
 
 import uvicorn
@@ -37,8 +38,15 @@ def _announce(host: str, port: int, text: str) -> None:
         time.sleep(0.1)
 
 
-def run_server(host: str, port: int, workers: int, run_jobs: bool, welcome: str = "") -> None:
-    """`welcome` is printed, with the address of the docs, once requests are answered."""
+def run_server(
+    host: str,
+    port: int,
+    workers: int,
+    run_jobs: bool,
+    welcome: str = "",
+    beside: Callable[[Site], AbstractContextManager[None]] | None = None,
+) -> None:
+    """`welcome` is printed, with the addresses of the console and the docs, once requests are answered."""
     start_logging()
     url = address(host, port)
     # uvicorn raises the signal again once it has stopped; the worker must then still hand its job back.
@@ -53,9 +61,13 @@ def run_server(host: str, port: int, workers: int, run_jobs: bool, welcome: str 
         if mllp:
             stack.enter_context(Listener(site, mllp).in_background())
             welcome = f"MLLP: {mllp.host}, port {mllp.port}{', with TLS' * bool(mllp.tls)}\n{welcome}"
+        if beside:
+            stack.enter_context(beside(site))
         if workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="wardcast-"))
-        threading.Thread(target=_announce, args=(host, port, f"\nDocs: {url}/docs\n{welcome}"), daemon=True).start()
+        threading.Thread(
+            target=_announce, args=(host, port, f"\nConsole: {url}/\nDocs: {url}/docs\n{welcome}"), daemon=True
+        ).start()
         # No access log: paths hold patient ids.
         uvicorn.run(
             "app.main:app",

@@ -108,11 +108,12 @@ class _Milprit(Language):
         if not self._constraint.accepts(found):
             return None
         terms = [_term(self._atoms[symbol], slot) for slot, symbol in enumerate(found.symbols, start=1)]
-        for (a, b), kind in zip(combinations(range(1, len(terms) + 1), 2), found.relations, strict=True):
-            name = "during" if kind == CONTAINS else RELATIONS[kind]
-            terms.append(f"finishes(e{b},e{a})" if kind == FINISHED_BY else f"{name}(e{a},e{b})")
-        text = _sentence([self._phrases[symbol] for symbol in found.symbols], found, self._templates)
-        return {"pattern": ", ".join(terms), "level": self._constraint.level(found), "text": text}
+        relations = ["during" if kind == CONTAINS else RELATIONS[kind] for kind in found.relations]
+        for (a, b), name in zip(combinations(range(1, len(terms) + 1), 2), relations, strict=True):
+            terms.append(f"finishes(e{b},e{a})" if name == RELATIONS[FINISHED_BY] else f"{name}(e{a},e{b})")
+        codes, level = [self._phrases[symbol] for symbol in found.symbols], self._constraint.level(found)
+        text = _sentence(codes, found, self._templates)
+        return {"pattern": ", ".join(terms), "level": level, "text": text, "codes": codes, "relations": relations}
 
     def intervals(self, row: int) -> Array:
         return np.flatnonzero(self._whole == self.search.space.interval[row])

@@ -19,6 +19,7 @@ from app.timeline.records import INTERVALS, LABS, PATIENTS, Records
 
 _PERIOD_HOURS = 365 * 24
 _PATIENTS_A_BATCH = 250
+WARDS = ("Acute Medicine", "Renal", "Surgery")
 _OTHER_DRUGS = ("paracetamol", "omeprazole", "enoxaparin", "ramipril", "amoxicillin", "metformin", "atorvastatin")
 # Per test: unit, usual value, noise, and how far it drifts in a stay for each unit of frailty.
 _PANEL = {
@@ -63,7 +64,7 @@ class _Stay:
         rng = self._rng
         born, sex = Micros(self._admitted - int(self._age * YEAR)), ("female", "male")[rng.integers(2)]
         self._tables[PATIENTS].append({"patient_id": self._id, "sex": sex, "birth_date": born})
-        self._interval("encounter", "ward", 0, self._length)
+        self._interval("encounter", "ward", 0, self._length, ward=WARDS[self._length % len(WARDS)])
         for drug in rng.choice(_OTHER_DRUGS, rng.integers(1, 5), replace=False):
             self._interval(
                 "medication", str(drug), start := rng.integers(1, 48), min(start + rng.integers(12, 96), self._length)
@@ -120,9 +121,11 @@ class _Stay:
         when = self._admitted + int(hour) * HOUR
         return Micros(when) if when <= self._now else None
 
-    def _interval(self, kind: str, code: str, start: Any, end: Any, route: str | None = None) -> None:
+    def _interval(
+        self, kind: str, code: str, start: Any, end: Any, route: str | None = None, ward: str | None = None
+    ) -> None:
         if began := self._at(start):
-            row = {"kind": kind, "code": code, "start": began, "end": self._at(end), "route": route}
+            row = {"kind": kind, "code": code, "start": began, "end": self._at(end), "route": route, "ward": ward}
             self._tables[INTERVALS].append({"patient_id": self._id, **row})
 
     def _results(self, code: str, unit: str, hours: Array, values: Array) -> None:

@@ -47,8 +47,10 @@ class Adviser:
 
     def estimates(self, patient_id: str, only: str | None = None, followed: bool = True) -> list[Estimate]:
         """From each shown model whose cohort covers the patient. One that is asked for by name always answers."""
-        timelines = self._site.store.records.read([patient_id], with_text=True)
-        shown = [one for one in self._shown() if only in (None, one.served.manifest.name, one.reference)]
+        return self.estimates_of(self._site.store.records.read([patient_id], with_text=True), only, followed)
+
+    def estimates_of(self, timelines: Timelines, only: str | None = None, followed: bool = True) -> list[Estimate]:
+        shown = [one for one in self.shown() if only in (None, one.served.manifest.name, one.reference)]
         found = [
             Estimate(one, self._predict(one, timelines))
             for one in ([] if timelines.unknown else shown)
@@ -59,7 +61,7 @@ class Adviser:
     def before_ordering(self, patient_id: str, drugs: Sequence[Drug]) -> list[Estimate]:
         """As if all the drugs began now. Nothing of them is stored."""
         stored, found = self._site.store.records.read([patient_id], with_text=True), list[Estimate]()
-        for watched in (one for one in self._shown() if one.served.manifest.task == DRUG_TASK):
+        for watched in (one for one in self.shown() if one.served.manifest.task == DRUG_TASK):
             terms = [self._term(watched, drug) for drug in drugs]
             if not (covered := [term.code for term in terms if self._is_about(watched, term)]):
                 continue
@@ -75,7 +77,7 @@ class Adviser:
             )
         return self._logged(found)
 
-    def _shown(self) -> list[Watched]:
+    def shown(self) -> list[Watched]:
         registry, found = self._site.registry, []
         for name in registry.names():
             try:

@@ -14,7 +14,20 @@ from app.timeline.chart import against_range
 
 # Results that no model has read come before those that one has called low.
 LEVELS = ("critical", "high", "medium", "unscored", "low")
-_SHOWN = ("code", "value", "comparator", "unit", "low", "high", "flag", "status", "comment", "usable", "record")
+_SHOWN = (
+    "code",
+    "value",
+    "comparator",
+    "unit",
+    "low",
+    "high",
+    "flag",
+    "status",
+    "comment",
+    "usable",
+    "record",
+    "trend",
+)
 _REASONS = 3
 _NORMAL = ("", "N", "NORMAL", "NEG", "ND", "NR")
 

@@ -16,8 +16,10 @@ from app.timeline import clock
 from app.timeline.chart import in_full
 from app.timeline.clock import FOREVER
 from app.timeline.histories import Histories
+from app.timeline.timelines import Timelines
 
 _CRITICAL_FLAGS = {"HH", "LL", "AA", "HU", "LU", "CRITICAL", "PANIC"}
+_TREND = 8
 Finding = dict[str, Any]
 
 
@@ -77,7 +79,8 @@ def apply_rules(rules: Rules, histories: Histories, panels: list[Panel], now: in
         for row, (result, low, high) in zip(panel.rows, results, strict=False):
             if result["usable"]:  # the catalogue's range stands in where none was sent
                 result |= {"low": None if np.isnan(low) else low, "high": None if np.isnan(high) else high}
-            panel.results.append(result | {"term": timelines.codebook.terms[timelines.rows["term"][row]]})
+            term = timelines.codebook.terms[timelines.rows["term"][row]]
+            panel.results.append(result | {"term": term, "trend": _trend(timelines, row)})
         if checked.findings.status[place].any():
             told, taken = checked.told(place), clock.iso(panel.time)
             panel.rules, panel.known_rules = (
@@ -91,6 +94,15 @@ def apply_rules(rules: Rules, histories: Histories, panels: list[Panel], now: in
         ruled = {cited["code"] for one in panel.rules for cited in one["evidence"]}
         flagged = (one for one in panel.results if _CRITICAL_FLAGS & set((one["flag"] or "").upper().split()))
         panel.rules += [_flagged(one) for one in flagged if one["code"] not in ruled]
+
+
+def _trend(timelines: Timelines, row: int) -> list[float]:
+    """The test's last few values, up to this one. A timeline has them just before it."""
+    before = slice(max(row - 3 * _TREND, 0), row + 1)
+    rows, rank = timelines.rows[before], timelines.codebook.rank
+    same = (rows["patient"] == rows["patient"][-1]) & (rank[rows["term"]] == rank[rows["term"][-1]])
+    kept = same & timelines.usable[before] & (rows["replaced_at"] == FOREVER)
+    return rows["value"][kept][-_TREND:].tolist() if kept[-1] else []
 
 
 def cause_of(finding: Finding) -> str:

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from app.store.alerts import Alert
 from app.store.changes import Change
 from app.store.predictions import Logged
 from app.store.watches import Score, Standing
 from app.store.worklist import Entry
-from app.timeline.clock import FOREVER
 from app.timeline.timelines import Timelines
 
 
@@ -31,12 +28,4 @@ class Round:
     handed_over: list[Change] = field(default_factory=list)
 
     def ward(self, patient: int, when: int) -> str | None:
-        """Of the latest stay, under way at `when`, that names one."""
-        timelines = self.timelines
-        if not (timelines.reported and "ward" in timelines.reported.texts):
-            return None
-        own = slice(*timelines.offsets[patient : patient + 2])
-        rows, wards = timelines.rows[own], timelines.reported.texts["ward"][own]
-        current = timelines.codebook.is_interval[rows["term"]] & (rows["replaced_at"] == FOREVER)
-        found = np.flatnonzero(current & (rows["time"] <= when) & (rows["end"] > when) & wards.astype(bool))
-        return wards[found[rows["time"][found].argmax()]] if len(found) else None
+        return self.timelines.ward(patient, when)

@@ -15,7 +15,7 @@ from app.timeline.events import event_periods, event_terms, holds, terms_of
 from app.timeline.histories import Histories
 from app.timeline.records import ENCOUNTER, INTERVALS, take_rows
 from app.timeline.selectors import Selector
-from app.training.spec import Cohort, EventCohort, Index
+from app.training.spec import CaseControlCohort, Cohort, EventCohort, Index, LevelsCohort
 
 _COHORT: TypeAdapter[Cohort] = TypeAdapter(Cohort)
 
@@ -56,7 +56,16 @@ class Watched:
         """What it warns of, in words."""
         if isinstance(self.cohort, EventCohort):
             return f"{self.cohort.event.names[0]} within {spoken_duration(micros(self.cohort.horizon))}"
-        return f"the label '{self.served.model.classes[0]}'"
+        label = self.served.model.classes[0]
+        if isinstance(self.cohort, CaseControlCohort):
+            return " or ".join(self.cohort.case)
+        if isinstance(self.cohort, LevelsCohort):
+            return next(
+                f"{' or '.join(codes)} as the next encounter"
+                for level, codes in self.cohort.levels.items()
+                if level == label
+            )
+        return f"the label '{label}'"
 
     def step(self, longest: timedelta) -> int | None:
         """How often it is scored while no record arrives."""

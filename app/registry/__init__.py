@@ -111,7 +111,8 @@ class Registry:
 
         versions = [described(version) for version in self._versions(name) if only in (None, version)]
         task = next((manifest.task for manifest in manifests.values()), None)
-        return {"name": name, "task": task, "live": state.live, "versions": versions}
+        previous = next((version for version in state.previous[::-1] if version not in state.retired), None)
+        return {"name": name, "task": task, "live": state.live, "previous": previous, "versions": versions}
 
     def promote(self, reference: str) -> None:
         """Without a version: the newest."""

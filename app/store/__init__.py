@@ -14,6 +14,7 @@ from app.store.predictions import PredictionLog
 from app.store.records import RecordStore
 from app.store.resources import ResourceStore
 from app.store.searches import SearchStore
+from app.store.sessions import SessionStore
 from app.store.trainings import TrainingStore
 from app.store.watches import WatchStore
 from app.store.worklist import WorklistStore
@@ -36,6 +37,7 @@ class Store:
         self.outbox = Outbox(self.database)
         self.advice = AdviceStore(self.database)
         self.keys = KeyStore(self.database)
+        self.sessions = SessionStore(self.database)
         self.jobs = JobStore(self.database)
         self.predictions = PredictionLog(self.database)
         self.trainings = TrainingStore(self.database)

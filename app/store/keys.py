@@ -26,7 +26,7 @@ class Key(NamedTuple):
         return role in self.roles or "admin" in self.roles
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -52,7 +52,7 @@ class KeyStore:
             if configured is None:
                 provided = any(key.name == FIRST_KEY or "admin" in key.roles for key in keys)
                 return None if provided else self._insert(connection, FIRST_KEY, ["admin"])
-            if _digest(configured) not in {key.digest for key in keys}:
+            if digest(configured) not in {key.digest for key in keys}:
                 connection.execute(api_keys.delete().where(api_keys.c.name == FIRST_KEY))
                 self._insert(connection, FIRST_KEY, ["admin"], configured)
         return None
@@ -80,21 +80,21 @@ class KeyStore:
 
     def recall(self, secret: str) -> Key | None:
         """The key, if it was looked up a moment ago. Never touches the database."""
-        key, checked_at = self._remembered.get(_digest(secret), (None, 0.0))
+        key, checked_at = self._remembered.get(digest(secret), (None, 0.0))
         return key if time.monotonic() - checked_at < REMEMBERED_SECONDS else None
 
     def look_up(self, secret: str) -> Key | None:
         checked_at = time.monotonic()
-        query = sa.select(api_keys.c.name, api_keys.c.roles).filter_by(digest=_digest(secret), revoked_at=None)
+        query = sa.select(api_keys.c.name, api_keys.c.roles).filter_by(digest=digest(secret), revoked_at=None)
         with self._database.connect() as connection:
             row = connection.execute(query).first()
         if row is None:
             return None
-        self._remembered[_digest(secret)] = Key(*row), checked_at
+        self._remembered[digest(secret)] = Key(*row), checked_at
         return Key(*row)
 
     def _insert(self, connection: sa.Connection, name: str, roles: Sequence[Role], secret: str = "") -> str:
         secret = secret or f"wc_{secrets.token_hex(24)}"
-        values = {"name": name, "digest": _digest(secret), "roles": sorted(set(roles)), "created_at": clock.now()}
+        values = {"name": name, "digest": digest(secret), "roles": sorted(set(roles)), "created_at": clock.now()}
         connection.execute(api_keys.insert().values(values))
         return secret

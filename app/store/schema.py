@@ -357,3 +357,12 @@ tokens = Table(
     Column("jti", Text, primary_key=True),
     Column("expires_at", BigInteger, nullable=False),
 )
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("key_digest", Text, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+)

@@ -73,6 +73,10 @@ class WorklistStore:
         where, parameters = _matching(reviewed, equal)
         return dict(self._database.query(f"SELECT level, count(*) FROM worklist WHERE {where} GROUP BY 1", *parameters))
 
+    def wards(self) -> list[str]:
+        sql = "SELECT DISTINCT ward FROM worklist WHERE reviewed < revision AND ward IS NOT NULL ORDER BY 1"
+        return [ward for (ward,) in self._database.query(sql)]
+
     def get(self, id: str) -> Entry:
         if not (found := self._select("id = ?", id)):
             raise NotFound("There is no worklist entry with that id. One whose results were retracted is removed.")

@@ -94,6 +94,17 @@ class Timelines:
     ) -> Array:
         return np.diff(self._look(terms, patient, as_of, lookback, among, listing=False)[1])
 
+    def ward(self, patient: int, when: int, as_of: int = HINDSIGHT) -> str | None:
+        """Of the latest stay, under way at `when`, that names one."""
+        if self.reported is None or "ward" not in self.reported.texts:
+            return None
+        found, wards = (
+            self.visible(self.codebook.is_interval, np.array([patient]), np.array([as_of]))[0],
+            self.reported.texts["ward"],
+        )
+        found = found[(self.rows["time"][found] <= when) & (self.rows["end"][found] > when) & wards[found].astype(bool)]
+        return wards[found[self.rows["time"][found].argmax()]] if len(found) else None
+
     def in_hindsight(self, terms: Array) -> Array:
         """The final version of every usable record of `terms`, however late it became known."""
         everyone = np.arange(len(self.patient_ids))

@@ -43,7 +43,8 @@ class Fit(NamedTuple):
 
 def dry_run(site: Site, order: Order[Spec], progress: Progress = SILENT) -> dict[str, Any]:
     cohort = build_cohort(site, order, progress.part(0, 1, "building the cohort"))
-    return {"cohort": cohort.report, "refusal": _refusal(cohort, order.spec)}
+    whole = None if order.examples or order.patients else order.spec.to_json()  # its tables are not kept
+    return {"cohort": cohort.report, "refusal": _refusal(cohort, order.spec), "spec": whole}
 
 
 def train(site: Site, order: Order[Spec], job: str | None = None, progress: Progress = SILENT) -> Trained:

@@ -234,3 +234,9 @@ def upgrade() -> None:
         *_required(sa.BigInteger, "expires_at"),
         sa.PrimaryKeyConstraint("issuer", "jti"),
     )
+    op.create_table(
+        "sessions",
+        *_required(sa.Text, "digest", "key_digest", "person"),
+        *_required(sa.BigInteger, "expires_at"),
+        sa.PrimaryKeyConstraint("digest"),
+    )

@@ -119,13 +119,14 @@ def read_mapping(name: str, home: Path) -> Mapping:
     return named_mapping(name, home)
 
 
+def mapping_files(home: Path) -> dict[str, Path]:
+    """By name. A site's own comes before a built-in one."""
+    folders = Path(__file__).parent, home / "mappings"
+    return {path.stem.lower(): path for folder in folders for path in folder.glob("*.yaml")}
+
+
 def named_mapping(name: str, home: Path) -> Mapping:
-    """A site's own comes before a built-in one."""
-    known = {
-        path.stem.lower(): path
-        for folder in (Path(__file__).parent, home / "mappings")
-        for path in folder.glob("*.yaml")
-    }
+    known = mapping_files(home)
     if name.lower() not in known:
         raise InvalidInput(f"There is no mapping named '{name}'. There are: {', '.join(sorted(known))}.")
     return Mapping.parse(read_yaml(known[name.lower()]), "mapping")

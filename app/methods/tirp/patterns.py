@@ -20,6 +20,7 @@ _ORDERS = {
     "meets": ("0<2", "1=2", "1<3"),
     "overlaps": ("0<2", "2<1", "1<3"),
     "contains": ("0<2", "3<1"),
+    "during": ("2<0", "1<3"),  # MILPRIT's
 }
 
 
@@ -47,18 +48,22 @@ class Pattern(Stored):
 
     @cached_property
     def groups(self) -> list[int] | None:
-        """The group of each end point (a slot's start, then its end), or None if the relations conflict."""
-        edges = [(2 * slot, 2 * slot + 1, 0) for slot in range(len(self))]
-        for (a, b), kind in self.relation_of.items():
-            points = dict(zip("0123", (2 * a, 2 * a + 1, 2 * b, 2 * b + 1), strict=True))
-            for first, sign, second in map(tuple, _ORDERS[RELATIONS[kind]]):
-                edges.append((points[first], points[second], int(sign == "<")))
-                edges += [(points[second], points[first], 0)] * (sign == "=")
-        # An interval is given a length unless its relations make it an instant.
-        for slot in range(len(self)):
-            if _earliest(longer := [*edges, (2 * slot, 2 * slot + 1, 1)], 2 * len(self)):
-                edges = longer
-        return _earliest(edges, 2 * len(self))
+        return end_points(len(self), [RELATIONS[kind] for kind in self.relations])
+
+
+def end_points(size: int, relations: Sequence[str]) -> list[int] | None:
+    """The group of each end point (a slot's start, then its end), or None if the relations conflict."""
+    edges = [(2 * slot, 2 * slot + 1, 0) for slot in range(size)]
+    for (a, b), name in zip(combinations(range(size), 2), relations, strict=True):
+        points = dict(zip("0123", (2 * a, 2 * a + 1, 2 * b, 2 * b + 1), strict=True))
+        for first, sign, second in map(tuple, _ORDERS[name]):
+            edges.append((points[first], points[second], int(sign == "<")))
+            edges += [(points[second], points[first], 0)] * (sign == "=")
+    # An interval is given a length unless its relations make it an instant.
+    for slot in range(size):
+        if _earliest(longer := [*edges, (2 * slot, 2 * slot + 1, 1)], 2 * size):
+            edges = longer
+    return _earliest(edges, 2 * size)
 
 
 def _earliest(edges: Sequence[tuple[int, int, int]], points: int) -> list[int] | None:

@@ -72,6 +72,7 @@ class Storyteller:
         running = [place for place, slot in enumerate(slots) if sequences.end[slot] > as_of]
         return {
             **self.spec,
+            "names": self._phrases,
             "text": f"{story}; in {share} of such cases there follows: {', then '.join(ahead)}",
             "probability": probability,
             "steps_seen": seen,
