@@ -1,10 +1,12 @@
-"""The geometry of the small pictures that stand in rows of text."""
+"""The small pictures and signs that stand in rows of text."""
 
 from typing import Any, NamedTuple
 
 from app.methods.tirp.patterns import end_points
 
 _WIDTH, _HEIGHT, _MARGIN = 56, 20, 2.5
+
+_UNITS = {"1": "", "{score}": "", "[pH]": "", "mm[Hg]": "mmHg", "Cel": "°C", "10*9/L": "10⁹/L", "umol/L": "µmol/L"}
 
 
 class Sparkline(NamedTuple):
@@ -35,6 +37,10 @@ def sparkline(values: list[float], low: float | None, high: float | None) -> Spa
     top, bottom = 0 if high is None else height(high), _HEIGHT if low is None else height(low)
     points = [(round(_MARGIN + place * step, 1), height(value)) for place, value in enumerate(values)]
     return Sparkline(points, (top, round(bottom - top, 1)) if limits else None)
+
+
+def printed_unit(ucum: str | None) -> str:
+    return _UNITS.get(ucum or "", ucum or "")
 
 
 def standing(result: dict[str, Any]) -> str:

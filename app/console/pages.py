@@ -98,9 +98,16 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"when": _when, "number": _number, "percent": _percent, "figure": figure}
-_TEMPLATES.filters |= {"plural": clock.plural, "seconds": lambda seconds: clock.spoken_duration(seconds * clock.SECOND)}
 _TEMPLATES.globals |= {"asset": assets.address, "sparkline": drawings.sparkline, "bars": drawings.bars}
-_TEMPLATES.globals |= {"standing": drawings.standing}
-_TEMPLATES.filters |= {"standing": drawings.standing, "prefixed": lambda text, prefix: prefix + text}
-_TEMPLATES.filters |= {"words": lambda codes, states: [states.get(code, code) for code in codes]}
+_TEMPLATES.filters |= {
+    "when": _when,
+    "number": _number,
+    "percent": _percent,
+    "figure": figure,
+    "plural": clock.plural,
+    "seconds": lambda seconds: clock.spoken_duration(seconds * clock.SECOND),
+    "standing": drawings.standing,
+    "unit": drawings.printed_unit,
+    "prefixed": lambda text, prefix: prefix + text,
+    "words": lambda codes, states: [states.get(code, code) for code in codes],
+}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from app.console.drawings import printed_unit
 from app.kernels import Array
 from app.live.watched import Watched
 from app.timeline import clock
@@ -103,7 +104,7 @@ class Timeline:
         own = self._labs[name][self._timelines.usable[self._labs[name]]]
         rows, ((low,), (high,)) = self._timelines.rows[own], self._ranges(own[-1:])
         signs = {place: COMPARATORS[rows["comparator"][place]] for place in np.flatnonzero(rows["comparator"]).tolist()}
-        unit = self._book.meanings[rows["term"][0]].unit
+        unit = printed_unit(self._book.meanings[rows["term"][0]].unit)
         return {"name": name, "unit": unit, "low": low, "high": high, "signs": signs} | {
             "x": self._wall(rows["time"]),
             "y": rows["value"].tolist(),

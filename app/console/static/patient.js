@@ -101,7 +101,7 @@ function draw(marks = []) {
   const layout = {
     height: total + 2 * HEIGHT.axis, margin: { l: left, r: 14, t: HEIGHT.axis, b: HEIGHT.axis }, showlegend: false, hovermode: "closest",
     font: { family: "system-ui, sans-serif", size: 11, color: QUIET }, hoverlabel: { bgcolor: "#fff", font: { color: INK, size: 13 } },
-    xaxis: { ...time, position: 1, side: "top" }, xaxis2: { ...time, position: 0, overlaying: "x", matches: "x", showgrid: false },
+    xaxis: { ...time, position: 1, side: "top" }, xaxis2: { ...time, position: 0, overlaying: "x", matches: "x", tickmode: "auto", showgrid: false },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", annotations: [],
     shapes: [{ type: "line", xref: "x", x0: wall(plot.asOf), x1: wall(plot.asOf), yref: "paper", y0: 0, y1: 1, line: { color: INK, width: 1, dash: "dot" } }],
   };
