@@ -13,6 +13,7 @@ PARTS = [
     "milprit",
     "serving",
     "feeds",
+    "console",
     "accuracy",
     "sequences",
     "ablation",

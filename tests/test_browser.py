@@ -162,7 +162,9 @@ def test_a_reason_marks_its_records_and_the_moment_moves(page, ward):
     write(ward, labs=vitals, intervals=[interval("ward", 0, None, "feverish", "encounter")])
     page.get_by_label("Open a patient").fill("feverish")
     page.keyboard.press("Enter")
-    shows(page, "Open pattern")
+    shows(page, "Risk of hypotension within 6 hours")
+    page.locator("aside details").evaluate_all("all => all.forEach(one => (one.open = true))")
+    shows(page, "Open pattern:")
     assert page.locator(".diagram .ahead").count() and not any(one.get("name") == "cited" for one in traces(page))
     press(page, "so far")
     cited = {value for one in traces(page) if one.get("name") == "cited" for value in one["y"]}

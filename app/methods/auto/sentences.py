@@ -72,8 +72,10 @@ class Results:
                 return f"the {word}{within} was {self._shown(place)}, on {self._when(place)}", [place]
             case "spread":
                 return f"{count}{within} range from {min(values):g} to {max(values):g}", [lowest, highest]
-            case "total":
+            case "total" if self.unit in ("mL", "L"):
                 return f"{count}{within} add up to {sum(values):.4g}", newest
+            case "total":
+                return f"{count}{within} have a mean of {fmean(values):.4g}", newest
             case "shift" if first:
                 return (
                     f"the mean{within} is {fmean(values):.4g}, against {fmean(self._value[:first]):.4g} before",
