@@ -17,6 +17,7 @@ from app.api import cards, cds_hooks, feeds, fhir, health, jobs, keys, live, mod
 from app.api.batcher import Batcher
 from app.api.guard import SCHEME
 from app.api.problems import problem
+from app.console.guard import unrouted
 from app.errors import Conflict, WardcastError
 from app.jobs.worker import when_parent_ends
 from app.scoring.predictor import Predictor
@@ -63,8 +64,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.include_router(router)
     for router in console.ROUTERS:
         app.include_router(router, include_in_schema=False)
-    for error in (WardcastError, HTTPException):
-        app.add_exception_handler(error, problem)
+    app.add_exception_handler(WardcastError, problem)
+    app.add_exception_handler(HTTPException, unrouted)
     _describe_keys(app)
     return app
 

@@ -121,6 +121,7 @@ def test_the_worklist_updates_by_itself_and_is_worked_from_the_keyboard(page, wa
     report(ward, "keyboard", 7.2)
     expect(row(page, "keyboard")).to_contain_text("Critical")
     shows(page, "potassium 7.2 mmol/L")
+    page.wait_for_timeout(800)  # a row that has only just come takes no press
     for _ in range(page.locator("[data-row]").count()):
         if not row(page, "keyboard").evaluate("row => row === document.activeElement"):
             page.keyboard.press("j")
@@ -135,12 +136,24 @@ def test_the_worklist_updates_by_itself_and_is_worked_from_the_keyboard(page, wa
     assert all("Renal" in text for text in page.locator("[data-row]").all_inner_texts())
 
 
+def test_a_second_press_never_reviews_another_patient(page, ward):
+    for patient in ("first", "second", "third"):
+        report(ward, f"twice-{patient}", 7)
+    expect(row(page, "twice-")).to_have_count(3)
+    page.wait_for_timeout(800)
+    row(page, "twice-first").get_by_role("button").dblclick(delay=150)
+    expect(row(page, "twice-first")).to_have_count(0)
+    page.reload()
+    expect(row(page, "twice-")).to_have_count(2)
+
+
 def test_alerts_are_acknowledged_or_withdrawn(page, ward):
     report(ward, "stands", 7)
     report(ward, "corrected", 7)
     press(page, "Alerts")
     expect(row(page, "corrected")).to_be_visible()
     shows(page, "stands")
+    page.wait_for_timeout(800)
     row(page, "stands").get_by_role("button").click()
     report(ward, "corrected", 4, "C", NOW)
     expect(row(page, "corrected").or_(row(page, "stands"))).to_have_count(0)

@@ -135,6 +135,7 @@ def test_the_forms_make_the_specs_that_a_file_would():
     cohort = {"kind": "event", "event": {"rule": "kdigo"}, "horizon": "PT36H", "index": index}
     assert spec == Spec.parse(
         {"name": "aki", "task": "ade-risk", "method": "smile", "cohort": cohort, "inputs": {"labs": ["urea"]}}
+        | {"watch": "silent"}
     )
     search = search_spec({"kind": "tirp", "support": "12.5", "size": "4", "outcome": "none"})
     assert search_kind(search).parse(search).min_support == 0.125
@@ -161,3 +162,42 @@ def test_a_trend_line_leaves_its_band_where_the_value_leaves_its_range():
     top, height = line.band
     assert [top <= y <= top + height for _, y in line.points] == [True, False, False]
     assert line.points[1][1] < top and sparkline([4], 3.5, 5.3) is None
+
+
+def test_a_chart_opens_after_its_last_change_and_not_at_a_mistyped_date(client):
+    sign_in(client)
+    labs, person = [lab(1, 6.9), lab(500_000, 4)], {"patient_id": "p", "death_time": at(30)}
+    write(client.app.state.site, labs=labs, intervals=[interval("heparin", 0, 20)], patients=[person])
+    page, plot = client.get("/patient?id=p").text, plotted(client)
+    assert "died 2 Mar 2024" in page and "not shown: 1 record" in page
+    assert (plot["tests"][0]["y"], plot["lanes"][0]["open"]) == ([6.9], [False])
+
+
+def test_the_hour_that_comes_twice_is_told_apart(tmp_path):
+    with client_for(Settings(home=tmp_path, admin_key=ADMIN_KEY, timezone="America/New_York")) as client:
+        sign_in(client)
+        labs = [lab(0, 6.9) | {"time": "2024-11-03T05:30Z"}, lab(0, 4) | {"time": "2024-11-03T06:10Z"}]
+        write(client.app.state.site, labs=labs)
+        plot = plotted(client, as_of="2024-11-03T01:10")
+        assert plot["tests"][0]["y"] == [6.9, 4] and plot["span"] == sorted(plot["tests"][0]["x"])
+        assert "01:10 EST" in client.get("/patient?id=p").text
+
+
+@pytest.mark.parametrize(
+    "value, low, high, side",
+    [("<60", 60, None, "low"), (">5", 0, 5, "high"), ("<500", None, 250, ""), ("<=60", 60, None, "")],
+)
+def test_a_bound_is_out_of_range_only_if_all_that_it_allows_is(client, value, low, high, side):
+    sign_in(client)
+    write(client.app.state.site, labs=[lab(1, value, "marker", low=low, high=high)])
+    assert plotted(client)["tests"][0]["sides"] == [side]
+
+
+@pytest.mark.parametrize("file", ["1/model.json", "state.json"])
+def test_a_damaged_model_is_named_wherever_it_is_missed(served, file):
+    sign_in(served)
+    (served.app.state.site.settings.home / "models/fcpm" / file).write_text("{")
+    served.app.state.site.registry._load.cache_clear()
+    for address in ("/worklist", "/alerts", "/patient?id=p001"):
+        assert "A model cannot be used: fcpm." in served.get(address).text
+    assert (page := served.get("/models").text).count("Damaged") == 1 and "auto-priority" in page

@@ -61,7 +61,7 @@ def messages(request: Request, wanted: Annotated[MessageFilter, Query()]) -> dic
     found = site_of(request).store.messages.newest(
         wanted.limit + 1, wanted.cursor, state=wanted.state, sender=wanted.sender
     )
-    return wanted.page(list(map(replay.shown, found)), by="id")
+    return wanted.page([replay.shown(one, key_of(request).allows("read")) for one in found], by="id")
 
 
 @router.post(
@@ -89,7 +89,7 @@ def raw(request: Request, id: Id) -> Response:
 
 @router.post("/messages/{id}/dismiss", summary="Stop counting a message as failed", openapi_extra=needs("write"))
 def dismiss(request: Request, id: Id) -> dict[str, Any]:
-    return replay.shown(replay.dismiss(site_of(request), id))
+    return replay.shown(replay.dismiss(site_of(request), id), key_of(request).allows("read"))
 
 
 @router.get("/merges", summary="Patients who have been merged", openapi_extra=needs("read"))

@@ -67,7 +67,7 @@ class Entry(BaseModel):
 class Worklist(BaseModel):
     items: list[Entry]
     next: str | None
-    counts: dict[Level, int] = Field(description="Of every page.")
+    counts: dict[Level, int] = Field(description="Of every page; of reviewed entries, the newest 10,000.")
     waiting: int = Field(description="Changes that have been stored, and are not on the list yet.")
     behind_seconds: float = Field(description="The age of the oldest of them. If it grows, no watcher is running.")
 

@@ -55,6 +55,8 @@ class _Live(Collector):
         yield GaugeMetricFamily("wardcast_watcher_waiting", "Changes that are not scored yet.", backlog["waiting"])
         yield GaugeMetricFamily("wardcast_watcher_behind_seconds", "The oldest one's age.", backlog["behind_seconds"])
         yield GaugeMetricFamily("wardcast_alerts_open", "Alerts that nobody has acknowledged.", alerts)
+        damaged = len(status.damaged_models(self._site))
+        yield GaugeMetricFamily("wardcast_models_damaged", "Models that should be shown, and cannot be read.", damaged)
         entries = GaugeMetricFamily("wardcast_worklist_open", "Entries that wait for a review.", labels=["level"])
         for level in LEVELS:
             entries.add_metric([level], levels.get(level, 0))

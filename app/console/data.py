@@ -4,7 +4,7 @@ from fastapi import Request, Response
 
 from app.api import records
 from app.api.feeds import Id
-from app.api.guard import needs, site_of
+from app.api.guard import key_of, needs, site_of
 from app.console.guard import console_router, see
 from app.console.models import submitted
 from app.console.pages import page
@@ -34,7 +34,7 @@ def data(request: Request) -> Response:
         fault=fault,
         feeds=status.feeds(site),
         webhooks=status.webhooks(site),
-        failed=list(map(replay.shown, failed[:_ROWS])),
+        failed=[replay.shown(one, key_of(request).allows("read")) for one in failed[:_ROWS]],
         unmapped=unmapped,
         jobs=site.store.jobs.newest(_ROWS),
         mappings=sorted(mapping_files(site.settings.home)),

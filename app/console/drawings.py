@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from app.methods.tirp.patterns import end_points
+from app.timeline.chart import side_of
 
 _WIDTH, _HEIGHT, _MARGIN = 56, 20, 2.5
 
@@ -47,8 +48,7 @@ def standing(result: dict[str, Any]) -> str:
     """Against its range: `low`, `high`, `unread` or empty."""
     if not result["usable"]:
         return "unread"
-    low, high, value = result["low"], result["high"], result["value"]
-    return "low" if low is not None and value < low else "high" if high is not None and value > high else ""
+    return side_of(result["value"], result["low"], result["high"], result.get("comparator"))
 
 
 def bars(names: list[str], relations: list[str], steps_seen: int | None = None) -> tuple[list[Bar], float | None]:

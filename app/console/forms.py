@@ -50,9 +50,7 @@ def _cohort(form: Form) -> dict[str, Any]:
             event = _given(code=_codes(form, "event"))
         case _:
             return {}
-    index = "first" in form and _given(
-        first=_codes(form, "first"), route=form.get("route"), washout=_duration(form, "washout")
-    )
+    index = _given(first=_codes(form, "first"), route=form.get("route"), washout=_duration(form, "washout"))
     return _given(
         kind="event", event=event, horizon=_duration(form, "horizon"), every=_duration(form, "every"), index=index
     )
@@ -60,7 +58,8 @@ def _cohort(form: Form) -> dict[str, Any]:
 
 def training_spec(form: Form) -> dict[str, Any]:
     task, _, method = form.get("method", "").partition(" ")
-    return _given(name=form.get("name"), task=task, method=method, cohort=_cohort(form), inputs=_inputs(form))
+    spec = _given(name=form.get("name"), task=task, method=method, cohort=_cohort(form), inputs=_inputs(form))
+    return spec | {"watch": "silent"}  # no clinician sees it before someone has read its card
 
 
 def search_spec(form: Form) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from app.api.guard import GuardedRoute, limited, site_of
-from app.api.problems import explained
+from app.api.problems import explained, problem
 from app.console.pages import COOKIE, form_token, page
 from app.errors import Forbidden, InvalidInput, Unauthorized
 from app.store.keys import Key
@@ -80,6 +80,13 @@ class _SignedIn(GuardedRoute):
             wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
             return see("/sign-in" + f"?{urlencode({'next': wanted})}" * (request.method == "GET" and wanted != "/"))
         return page(request, "error", status, text=text, code=status)
+
+
+async def unrouted(request: Request, error: Exception) -> Response:
+    """An address that nothing answers gets a page if a browser asked for it."""
+    if "text/html" not in request.headers.get("accept", "") or request.url.path.startswith(("/v1", "/fhir", "/cds")):
+        return await problem(request, error)
+    return page(request, "error", explained(error)[0], text="There is no page at this address.", code=404)
 
 
 def console_router() -> APIRouter:

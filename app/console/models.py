@@ -28,6 +28,7 @@ from app.training.spec import Spec
 router = console_router()
 Reference = Annotated[str, Path(pattern=rf"^{NAME_PATTERN}(@\d{{1,9}})?$")]
 _DURATION = TypeAdapter(timedelta)
+_UNKNOWN = {"auroc": None, "baseline": None}
 _CHECKS: dict[str, Callable[[Site, str, dict[str, str]], dict[str, Any]]] = {
     EVALUATE: lambda site, reference, form: assessment_order(site, reference, Assessment.parse(form)),
     EVALUATE_LOG: lambda site, reference, form: log_order(site, reference, LogQuestion.parse(form)),
@@ -41,17 +42,27 @@ def submitted(request: Request, kind: str, payload: dict[str, Any]) -> Response:
 
 def _carded(site: Site, name: str, version: dict[str, Any]) -> dict[str, Any]:
     """A version, with what its card says."""
+    reference, version = f"{name}@{version['version']}", version | _UNKNOWN
     try:
-        card = headed(*site.registry.card(f"{name}@{version['version']}"))
+        if version["state"] in ("live", "damaged") or version["watch"] != "off":
+            site.registry.get(reference, retired_too=True)
     except Unavailable as error:
-        return version | {"state": "damaged", "question": str(error), "auroc": None, "baseline": None}
-    minutes = _DURATION.validate_python(version["tau"]).total_seconds() / 60
+        return version | {"state": "damaged", "question": str(error)}
+    version["minutes"] = _DURATION.validate_python(version["tau"]).total_seconds() / 60
+    try:
+        card = headed(*site.registry.card(reference))
+    except Unavailable:
+        return version | {"question": "Its card is damaged."}
     figures = {"auroc": card["performance"]["auroc"], "baseline": card["baseline"]["auroc"]}
-    return version | figures | {"question": card["question"], "minutes": minutes}
+    return version | figures | {"question": card["question"]}
 
 
 def _described(site: Site, name: str, every_card: bool) -> dict[str, Any]:
-    model = site.registry.describe(name)
+    try:
+        model = site.registry.describe(name)
+    except Unavailable as error:
+        nothing: dict[str, Any] = {"task": None, "live": None, "previous": None, "versions": []}
+        return {"name": name, "state": "damaged", "question": str(error)} | nothing | _UNKNOWN
     [shown] = [one for one in model["versions"] if one["version"] == model["live"]] or model["versions"][-1:]
     versions = [_carded(site, name, one) if every_card else one for one in model["versions"]]
     return _carded(site, name, shown) | model | {"versions": versions}

@@ -5,6 +5,7 @@ from datetime import datetime, tzinfo
 from typing import Any
 from urllib.parse import urlencode
 
+import numpy as np
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
@@ -76,13 +77,15 @@ def _when(context: Any, when: str | int | None) -> str:
         if local.date() == today.date()
         else f"{local.day} {local:%b}" + f" {local.year}" * (local.year != today.year)
     )
-    return f"{day} {local:%H:%M}"
+    return f"{day} {clock.wall_clock(local)}"
 
 
 def _number(value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    return f"{value:,}" if isinstance(value, int) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.0f}" if abs(value) >= 1000 else np.format_float_positional(value, 4, fractional=False, trim="-")
 
 
 def _percent(share: float | None) -> str:

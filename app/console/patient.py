@@ -1,6 +1,8 @@
 """The patient page: what was known at a moment, and what the models made of it."""
 
-from typing import Annotated, Any
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from fastapi import Query, Request, Response
@@ -12,6 +14,7 @@ from app.console.timeline import Timeline
 from app.errors import NotFound
 from app.intake import cells
 from app.intake.cells import Style
+from app.live import status
 from app.live.advice import Adviser
 from app.store.changes import FRESH, RECENT
 from app.timeline import clock
@@ -20,15 +23,34 @@ from app.timeline.records import SEXES
 from app.timeline.timelines import Timelines
 
 router = console_router()
+_MOST_WAITING = 1000
 
 
-def _span(timelines: Timelines, now: int) -> tuple[int, int]:
-    """From the first record to the present or, for a chart of another time, to when the last became known."""
-    rows = timelines.rows[~timelines.codebook.is_fact[timelines.rows["term"]]]
+class _Span(NamedTuple):
+    first: int
+    last: int  # the present or, for a chart of another time, when the last thing in it happened or became known
+    ahead: int  # records that are dated after that
+
+
+def _span(timelines: Timelines, now: int) -> _Span:
+    """A date in the future is a slip, unless the whole chart was moved there."""
+    book, rows = timelines.codebook, timelines.rows
+    rows = rows[~book.is_fact[rows["term"]] | (rows["term"] == book.facts.get("death_time", -1))]
     if not len(rows):
-        return now - clock.DAY, now
-    last = int(np.maximum(rows["time"], rows["known_at"]).max())
-    return int(rows["time"].min()), max(now, last) if now - RECENT <= last <= now + FRESH else last
+        return _Span(now - clock.DAY, now, 0)
+    limit = now + FRESH if rows["time"].min() <= now + FRESH else clock.HINDSIGHT
+    moments = np.concatenate([rows[name] for name in ("time", "end", "known_at")])
+    last = int(moments[moments <= limit].max())
+    last = max(now, int(rows["time"][rows["time"] <= limit].max())) if now - RECENT <= last <= now + FRESH else last
+    ahead = np.count_nonzero((rows["time"] > last) & (rows["replaced_at"] == clock.FOREVER))
+    return _Span(int(rows["time"].min()), last, int(ahead))
+
+
+def _moment(text: str, zone: tzinfo) -> int:
+    """A browser's field holds no offset, so in the hour that comes twice it means the second."""
+    with suppress(ValueError):
+        text = datetime.strptime(text, "%Y-%m-%dT%H:%M").replace(tzinfo=zone, fold=1).isoformat()
+    return cells.field("As of", cells.instant, text, Style(zone))
 
 
 def _person(timelines: Timelines, as_of: int) -> dict[str, Any]:
@@ -54,12 +76,13 @@ def patient(
     patient_id = site.store.merges.survivors([asked]).get(asked, asked)
     if (timelines := site.store.records.read([patient_id], with_text=True)).unknown:
         raise NotFound("There is no patient with that id. Letter case matters.")
-    first, last = _span(timelines, now)
-    when = cells.field("As of", cells.instant, as_of, Style(site.zone)) if as_of else last
+    first, last, ahead = _span(timelines, now)
+    when = _moment(as_of, site.zone) if as_of else last
     adviser = Adviser(site, request.app.state.predictor, key_of(request).name, when)
     estimates, shown = adviser.estimates_of(timelines, followed=False), adviser.shown()
     timeline, store = Timeline(timelines, when, site.zone), site.store.worklist
-    waiting = [] if as_of else store.shown(store.page(5, None, patient_id=patient_id, level="critical"))
+    waiting = [] if as_of else store.shown(store.page(_MOST_WAITING, None, patient_id=patient_id, level="critical"))
+    waiting.sort(key=lambda entry: entry["time"], reverse=True)
     cited = [record for one in estimates for reason in one.prediction["reasons"] for record in reason["evidence"]]
     unreviewed = {rule["text"]: rule for entry in waiting for rule in entry["rules"]}
     cited += [record for rule in unreviewed.values() for record in rule["evidence"]]
@@ -73,7 +96,10 @@ def patient(
         ward=timeline.ward(),
         as_of=when,
         local_as_of=f"{in_zone(when, site.zone):%Y-%m-%dT%H:%M}",
-        present=when >= now,
+        exact_as_of=clock.iso(when),
+        present=now <= when <= now + FRESH,
+        ahead=ahead,
+        damaged=status.damaged_models(site),
         moved=bool(as_of),
         span=(min(first, when) // clock.MINUTE, -(-max(last, when) // clock.MINUTE)),
         estimates=sorted(estimates, key=lambda one: not one.warns),

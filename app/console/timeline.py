@@ -12,7 +12,7 @@ from app.console.drawings import printed_unit
 from app.kernels import Array
 from app.live.watched import Watched
 from app.timeline import clock
-from app.timeline.chart import in_full
+from app.timeline.chart import in_full, side_of
 from app.timeline.histories import Histories
 from app.timeline.records import COMPARATORS, ENCOUNTER
 from app.timeline.timelines import Timelines
@@ -80,7 +80,7 @@ class Timeline:
         )
         return {
             "asOf": self._wall(np.array([self._as_of]))[0],
-            "span": self._wall(np.array([min(times.min(), self._as_of), last])),
+            "span": [min(walls := self._wall(np.append(np.unique(times), [self._as_of, last]))), max(walls)],
             "risks": [risk for one in models if (risk := self._risk(one, np.unique(times)))],
             "lanes": [self._lane(name) for name in lanes],
             "hiddenLanes": len(self._intervals) - len(lanes),
@@ -102,12 +102,13 @@ class Timeline:
 
     def _test(self, name: str) -> dict[str, Any]:
         own = self._labs[name][self._timelines.usable[self._labs[name]]]
-        rows, ((low,), (high,)) = self._timelines.rows[own], self._ranges(own[-1:])
-        signs = {place: COMPARATORS[rows["comparator"][place]] for place in np.flatnonzero(rows["comparator"]).tolist()}
+        rows, (lows, highs) = self._timelines.rows[own], self._ranges(own)
+        signs, values = [COMPARATORS[sign] for sign in rows["comparator"].tolist()], rows["value"].tolist()
         unit = printed_unit(self._book.meanings[rows["term"][0]].unit)
-        return {"name": name, "unit": unit, "low": low, "high": high, "signs": signs} | {
+        return {"name": name, "unit": unit, "low": lows[-1], "high": highs[-1], "signs": signs} | {
+            "sides": list(map(side_of, values, lows, highs, signs)),
             "x": self._wall(rows["time"]),
-            "y": rows["value"].tolist(),
+            "y": values,
         }
 
     def _lane(self, name: str) -> dict[str, Any]:

@@ -34,6 +34,7 @@ def troubles(site: Site) -> dict[str, Any]:
         "quiet": [feed for feed in feeds if feed["quiet"]],
         "failed": sum(feed["failed"] for feed in feeds),
         "behind": behind if behind > _BEHIND_SECONDS else None,
+        "damaged": status.damaged_models(site),
         "any_feed": bool(feeds),
     }
 

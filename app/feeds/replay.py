@@ -104,7 +104,9 @@ def _remap(site: Site, sender: str | None, progress: Progress) -> int:
     return count
 
 
-def shown(message: Message) -> dict[str, Any]:
+def shown(message: Message, may_read: bool = True) -> dict[str, Any]:
+    """A control id can name a patient, as that of a FHIR resource does."""
+    message = message if may_read else message._replace(control_id="")
     fields = {name: getattr(message, name) for name in ("id", "sender", "kind", "control_id", "state", "note")}
     return fields | {"received_at": clock.iso(message.received_at)}
 

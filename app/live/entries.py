@@ -10,7 +10,7 @@ from app.live.panels import Panel, spoken_result
 from app.live.rounds import Round
 from app.store.ids import new_id
 from app.store.worklist import Entry
-from app.timeline.chart import against_range
+from app.timeline.chart import against_range, side_of
 
 # Results that no model has read come before those that one has called low.
 LEVELS = ("critical", "high", "medium", "unscored", "low")
@@ -95,6 +95,8 @@ def _remark(result: dict[str, Any]) -> str:
         remark = " (its unit is not known, so no rule reads it)"
     else:
         low, high = (np.nan if result[name] is None else result[name] for name in ("low", "high"))
-        remark = against_range(value, low, high) if value < low or value > high else ""
+        remark = side_of(value, low, high, result["comparator"]) and against_range(
+            value, low, high, result["comparator"]
+        )
         remark = remark or (f" (flagged {result['flag']})" if flag not in _NORMAL else "")
     return remark and spoken_result(result) + remark

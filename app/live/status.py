@@ -1,7 +1,8 @@
-"""Whether what the worklist shows is up to date: the feeds, the watcher's backlog and the outbox."""
+"""Whether what the worklist shows is up to date: the feeds, the models, the watcher's backlog and the outbox."""
 
 from typing import Any
 
+from app.errors import Unavailable
 from app.interfaces import EVERY_SENDER
 from app.site import Site
 from app.timeline import clock
@@ -29,6 +30,18 @@ def feeds(site: Site) -> list[dict[str, Any]]:
         }
         for name in sorted(heard.keys() | failed.keys(), key=lambda name: (-(heard.get(name) or 0), name))[:_MOST_FEEDS]
     ]
+
+
+def damaged_models(site: Site) -> list[str]:
+    """Of those that clinicians would be shown."""
+    found = []
+    for name in site.registry.names():
+        try:
+            if reference := site.registry.shown(name):
+                site.registry.get(reference)
+        except Unavailable:
+            found.append(name)
+    return found
 
 
 def backlog(site: Site) -> dict[str, Any]:

@@ -263,6 +263,7 @@ worklist = Table(
     Index("worklist_by_patient", "patient_id", "time"),
     _partial("reviewed < revision", "worklist_open", "rank", "time", "id"),
     _partial("reviewed < revision", "worklist_open_by_ward", "ward", "rank", "time", "id"),
+    _partial("reviewed = revision", "worklist_reviewed", "time", "id"),
 )
 
 reviews = Table(

@@ -34,6 +34,7 @@ class Entry(NamedTuple):
 
 
 _COLUMNS = ", ".join(f'"{name}"' for name in Entry._fields)
+_NEWEST, _REVIEWED_COUNTED = "ORDER BY time DESC, id DESC", 10_000
 # Only a review writes `reviewed`, so that rescoring cannot undo one.
 _RESCORED = overwriting(["id"], [name for name in Entry._fields if name != "reviewed"])
 
@@ -58,20 +59,23 @@ class WorklistStore:
         return self._database.query(sql, ranked_by)
 
     def page(self, limit: int, after: str | None, reviewed: bool = False, **equal: str | None) -> list[Entry]:
+        """Open entries by rank, and reviewed ones newest first."""
         where, parameters = _matching(reviewed, equal)
         if after:
             try:
                 rank, time, id = after.split("_")
-                parameters += [float(rank), max(min(int(time), clock.FOREVER), clock.DAWN), id]
+                parameters += [float(rank), max(min(int(time), clock.FOREVER), clock.DAWN), id][reviewed:]
             except ValueError:
                 raise InvalidInput("cursor: is not the `next` of a page of the worklist") from None
-            where += ' AND ("rank", time, id) > (?, ?, ?)'
-        return self._select(f'{where} ORDER BY "rank", time, id LIMIT ?', *parameters, limit)
+            where += " AND (time, id) < (?, ?)" if reviewed else ' AND ("rank", time, id) > (?, ?, ?)'
+        order = _NEWEST if reviewed else 'ORDER BY "rank", time, id'
+        return self._select(f"{where} {order} LIMIT ?", *parameters, limit)
 
     def counts(self, reviewed: bool = False, **equal: str | None) -> dict[str, int]:
-        """By level."""
+        """By level. Reviewed entries only ever grow, so only the newest of them count."""
         where, parameters = _matching(reviewed, equal)
-        return dict(self._database.query(f"SELECT level, count(*) FROM worklist WHERE {where} GROUP BY 1", *parameters))
+        own = f"SELECT level FROM worklist WHERE {where}" + f" {_NEWEST} LIMIT {_REVIEWED_COUNTED}" * reviewed
+        return dict(self._database.query(f"SELECT level, count(*) FROM ({own}) AS own GROUP BY 1", *parameters))
 
     def wards(self) -> list[str]:
         sql = "SELECT DISTINCT ward FROM worklist WHERE reviewed < revision AND ward IS NOT NULL ORDER BY 1"

@@ -95,7 +95,15 @@ def _details(timelines: Timelines, index: int) -> dict[str, Any]:
     return details
 
 
-def against_range(value: float, low: float, high: float) -> str:
-    if value < low or value > high:
-        return f" (below {low:g})" if value < low else f" (above {high:g})"
-    return " (in range)" if low <= value or value <= high else ""
+def side_of(value: float, low: float | None, high: float | None, comparator: str | None = "") -> str:
+    """`low`, `high` or empty. "<60" is below a range that begins at 60, and "<500" is above none."""
+    sign = comparator or ""
+    if low is not None and ">" not in sign and (value < low or (value == low and sign == "<")):
+        return "low"
+    return "high" if high is not None and "<" not in sign and (value > high or (value == high and sign == ">")) else ""
+
+
+def against_range(value: float, low: float, high: float, comparator: str | None = "") -> str:
+    if side := side_of(value, low, high, comparator):
+        return f" (below {low:g})" if side == "low" else f" (above {high:g})"
+    return " (in range)" if not comparator and (low <= value or value <= high) else ""

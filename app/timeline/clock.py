@@ -68,7 +68,13 @@ def iso(when: int) -> str:
 @lru_cache(maxsize=4096)
 def spoken_time(when: int, zone: tzinfo) -> str:
     local = moment(when).astimezone(zone)
-    return f"{local.day} {local:%B %Y %H:%M}".removesuffix(" 00:00")
+    return f"{local.day} {local:%B %Y} {wall_clock(local)}".removesuffix(" 00:00")
+
+
+def wall_clock(local: datetime) -> str:
+    """With its zone's letters in the hour that comes twice."""
+    twice = local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset()
+    return f"{local:%H:%M %Z}" if twice else f"{local:%H:%M}"
 
 
 def spoken_duration(length: float) -> str:

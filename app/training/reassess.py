@@ -73,6 +73,8 @@ def assessment_order(
         or manifests[0].classes[0] != manifests[-1].classes[0]
     ):
         raise InvalidInput.at(Fault("against", "has other labels, so the two cannot be compared"))
+    if asked.against and manifests[0].reference == manifests[1].reference:
+        raise InvalidInput.at(Fault("against", "is the same version"))
     if asked.examples is None and manifests[0].spec["cohort"]["kind"] == "examples":
         raise InvalidInput.at(Fault("examples", "are needed: this model learned from a table of labelled examples"))
     changes: dict[str, Any] = {"patients": asked.patients}

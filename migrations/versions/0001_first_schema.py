@@ -170,6 +170,7 @@ def upgrade() -> None:
         sa.Index("worklist_by_patient", "patient_id", "time"),
         _partial("reviewed < revision", "worklist_open", "rank", "time", "id"),
         _partial("reviewed < revision", "worklist_open_by_ward", "ward", "rank", "time", "id"),
+        _partial("reviewed = revision", "worklist_reviewed", "time", "id"),
     )
     op.create_table(
         "reviews",

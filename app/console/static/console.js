@@ -1,9 +1,10 @@
 // What every page shares: staying up to date, forms, and the keyboard.
 
-const POLL_MS = 3000, JOB_POLL_MS = 700, PATIENCE_MS = 8000, STEADY_MS = 10000;
+const POLL_MS = 3000, JOB_POLL_MS = 700, PATIENCE_MS = 8000, STEADY_MS = 10000, SETTLING_MS = 700;
 const headers = { "X-Console": "1", "X-Token": document.querySelector("meta[name=token]").content };
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium", timeZone: document.body.dataset.zone });
-let heardAt = new Date(), asked = 0, shown = "";
+let heardAt = new Date(), asked = 0, shown = "", busy = false;
+let unsettled = { at: 0, moved: new Set(), changed: new Set() };
 
 export function say(id, text) {
   const notice = document.getElementById(id);
@@ -26,6 +27,17 @@ export async function fetchRegion(address, id) {
   return new DOMParser().parseFromString(text, "text/html").getElementById(id);
 }
 
+// A second click or key press must not land on a row that has only just taken another's place.
+function noteChanges(old, fresh, leaving) {
+  const before = new Map([...old.querySelectorAll("[data-row]")].map((row, place) => [row.id, [place, row.dataset.row]]));
+  unsettled = { at: Date.now(), moved: new Set(), changed: new Set([leaving]) };
+  fresh.querySelectorAll("[data-row]").forEach((row, place) => {
+    const [was, revision] = before.get(row.id) ?? [];
+    if (revision !== row.dataset.row) unsettled.changed.add(row.id);
+    if (revision !== row.dataset.row || was !== place) unsettled.moved.add(row.id);
+  });
+}
+
 // Swaps the page's live region, and keeps the reader's place in it.
 async function refresh(leaving) {
   const turn = ++asked;
@@ -41,10 +53,11 @@ async function refresh(leaving) {
     for (const open of old.querySelectorAll("details[open]")) fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
     const top = active && active.getBoundingClientRect().top, inner = active && document.activeElement;
     const place = active ? [...active.querySelectorAll("*")].indexOf(inner) : -1;
+    noteChanges(old, fresh, leaving);
     old.replaceWith(fresh);
     const again = active && document.getElementById(active.id);
     if (again) {
-      (again.querySelectorAll("*")[place] ?? again).focus({ preventScroll: true });
+      ((again.dataset.row === active.dataset.row && again.querySelectorAll("*")[place]) || again).focus({ preventScroll: true });
       scrollBy(0, again.getBoundingClientRect().top - top);
     } else if (leaving) {
       document.getElementById(leaving)?.focus();  // only after the reader's own review does the choice move on
@@ -69,19 +82,24 @@ async function poll() {
   poll();
 }
 
-async function act(form) {
-  const row = form.closest("[data-row]"), next = row?.nextElementSibling ?? row?.previousElementSibling;
-  if (form.dataset.busy) return;
-  form.dataset.busy = "1";
+async function act(form, pressed) {
+  const row = form.closest("[data-row]");
+  if (busy) return;
+  if (Date.now() - unsettled.at < SETTLING_MS && (pressed ? unsettled.moved : unsettled.changed).has(row.id)) {
+    return say("refused", "That press was not recorded, as the list had just changed. Look at the row again.");
+  }
+  let next = row.nextElementSibling ?? row.previousElementSibling;
+  busy = true;
   say("refused", "");
   try {
     await call(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     document.getElementById("done").textContent = form.dataset.done;
   } catch (error) {
     say("refused", `Not recorded. ${why(error)}`);
+    next = null;
   }
-  delete form.dataset.busy;
   await refresh(next?.id);
+  busy = false;
 }
 
 function upload(form) {
@@ -112,7 +130,7 @@ document.addEventListener("submit", (event) => {
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) event.preventDefault();
   else if (form.dataset.done || "upload" in form.dataset) {
     event.preventDefault();
-    (form.dataset.done ? act : upload)(form);
+    (form.dataset.done ? act : upload)(form, event.submitter);
   }
 });
 

@@ -49,16 +49,15 @@ function testRow(test, yaxis) {
   const limits = [test.low, test.high].filter((limit) => limit !== null);
   const [least, most] = [Math.min, Math.max].map((pick) => [...limits, ...test.y].reduce((a, b) => pick(a, b)));
   const margin = 0.12 * (most - least || Math.abs(most) || 1), range = [least - margin, most + margin];
-  const side = (value) => (test.low !== null && value < test.low ? "down" : test.high !== null && value > test.high ? "up" : "");
   const marker = {
-    symbol: test.y.map((value) => (side(value) ? `triangle-${side(value)}` : "circle")),
-    size: test.y.map((value) => (side(value) ? 9 : 5)), color: test.y.map((value) => (side(value) ? RAISED : ACCENT)), line: { width: 0 }, opacity: 1,
+    symbol: test.sides.map((side) => ({ low: "triangle-down", high: "triangle-up" })[side] ?? "circle"),
+    size: test.sides.map((side) => (side ? 9 : 5)), color: test.sides.map((side) => (side ? RAISED : ACCENT)), line: { width: 0 }, opacity: 1,
   };
   return {
     height: HEIGHT.test, label: `<b>${short(test.name)}</b><br>${short(test.unit)}`, axis: { range }, test,
     shapes: limits.length ? [across(yaxis, test.low ?? range[0], test.high ?? range[1], { type: "rect", fillcolor: BAND, line: { width: 0 } })] : [],
     traces: [{
-      x: test.x.map(wall), y: test.y, text: test.y.map((_, at) => plain(test.signs[at] ?? "")), line: { color: ACCENT, width: 1.3 },
+      x: test.x.map(wall), y: test.y, text: test.signs.map(plain), line: { color: ACCENT, width: 1.3 },
       ...(test.y.length <= FEW_POINTS ? { mode: "lines+markers", marker } : { mode: "lines" }),
       hovertemplate: `${plain(test.name)} %{text}%{y} ${plain(test.unit)}<br>%{x}<extra></extra>`,
     }],
@@ -173,6 +172,7 @@ slider.addEventListener("input", () => (field.value = onTheWall.format(slider.va
 slider.addEventListener("change", () => moveTo(new Date(slider.value * 60000).toISOString()));
 moments.addEventListener("submit", (event) => {
   event.preventDefault();
-  moveTo(field.value);
+  const view = document.getElementById("view");
+  moveTo(field.value === view.dataset.local ? view.dataset.exact : field.value);
 });
 load();

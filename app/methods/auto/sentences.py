@@ -33,15 +33,17 @@ class Results:
 
     def tell(self, aspect: str, window: int | None) -> Sentence:
         last = self.own.start + self._last
-        side = against_range(self._value[-1], self.labs.low[last], self.labs.high[last])
+        side = against_range(self._value[-1], self.labs.low[last], self.labs.high[last], self._sign(-1))
         clause, cited = self._clause(aspect, window)
         text = f"{self.name} {self._shown(-1)} {self.unit}".rstrip() + f"{side} on {self._when(-1)}"
         rows = [int(self.labs.row[self.own.start + place]) for place in sorted({*cited, self._last})]
         return f"{text}; {clause}" if clause else text, rows
 
+    def _sign(self, place: int) -> str:
+        return COMPARATORS[self.timelines.rows["comparator"][self.labs.row[self.own][place]]]
+
     def _shown(self, place: int) -> str:
-        sign = self.timelines.rows["comparator"][self.labs.row[self.own][place]]
-        return f"{COMPARATORS[sign]}{self._value[place]:g}"
+        return f"{self._sign(place)}{self._value[place]:g}"
 
     def _when(self, place: int) -> str:
         return spoken_time(self._time[place], self.zone)

@@ -155,7 +155,10 @@ class Voting(Method, Generic[Member]):
                 )
                 values = " then ".join(f"{COMPARATORS[signs[result]]}{columns.value[result]:g}" for result in shown)
                 when = spoken_time(columns.time[shown[-1]], histories.zone)
-                side = against_range(columns.value[shown[-1]], columns.low[shown[-1]], columns.high[shown[-1]])
+                last = shown[-1]
+                side = against_range(
+                    columns.value[last], columns.low[last], columns.high[last], COMPARATORS[signs[last]]
+                )
                 text = f"{code} {values} {unit}".rstrip() + f"{side} on {when}: votes {vote}"
                 found[example].reasons.append(
                     Reason(text, float(weights[example, place]), [columns.row[r] for r in shown])
