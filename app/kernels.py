@@ -1,8 +1,6 @@
 """Compiled functions, and the array plumbing that they share."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
@@ -10,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -27,14 +23,6 @@ def doubled(table: Array) -> Array:
         for column in range(table.shape[1]):
             bigger[row, column] = table[row, column]
     return bigger
-
-
-def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For work that is mostly in kernels or numpy, which release the interpreter's lock."""
-    if len(items) < 2:
-        return list(map(work, items))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:  # each holds a batch in memory
-        return list(pool.map(work, items))
 
 
 def offsets_of(owner: Array, owners: int) -> Array:

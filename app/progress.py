@@ -27,6 +27,10 @@ class Progress:
             self(done / len(items), step)
             yield item
 
+    def __reduce__(self) -> tuple[type["Progress"], tuple[()]]:
+        """Work that is sent to a cluster reports nothing."""
+        return Progress, ()
+
     def _at(self, share: float) -> float:
         return self.start + share * (self.end - self.start)
 

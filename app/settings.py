@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     admin_key: SecretStr | None = None
     catalogue: Path | None = None
     interfaces: Path | None = None
+    dask_address: str | None = None
     max_body_mb: Annotated[int, Field(gt=0)] = 32
     max_upload_mb: Annotated[int, Field(gt=0)] = 2048
 

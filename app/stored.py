@@ -71,6 +71,10 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """For a cluster: without what it has cached."""
+        return super().__getstate__() | {"__dict__": {name: getattr(self, name) for name in type(self).model_fields}}
+
 
 def expect(condition: Any, what: str) -> None:
     """Kernels do not check bounds, so a stored object checks its indices when it is built or loaded."""

@@ -103,15 +103,20 @@ def train(
 @cli.command()
 def score(
     model: Reference,
-    examples: Annotated[Path, typer.Argument(help="A table with patient_id and as_of.")],
     out: Annotated[Path, typer.Option(dir_okay=False, help="A .csv or .parquet file.")],
+    examples: Annotated[
+        Path | None, typer.Argument(help="A table with patient_id and as_of. [default: every stored patient]")
+    ] = None,
+    as_of: Annotated[str | None, typer.Option(help="For every stored patient. [default: now]")] = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
 ) -> None:
     """Score a table of examples, in its order."""
     from app.cli.modelling import run_scoring
 
-    run_scoring(model, examples, out, encoding, dates)
+    if examples and as_of:
+        raise typer.BadParameter("a table has its own as_of, so it does not go with --as-of")
+    run_scoring(model, examples, as_of, out, encoding, dates)
 
 
 @cli.command()

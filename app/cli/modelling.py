@@ -6,17 +6,20 @@ from app.cards.heading import headed
 from app.cli.cards import print_card
 from app.cli.display import print_cohort, print_json, progress_bar
 from app.cli.running import ASKED_BY, check_out, run_jobs, table_opener
+from app.intake import cells
 from app.intake.cells import DateOrder
 from app.intake.files import TableFile
 from app.intake.importer import private_file
 from app.intake.listing import Listing
 from app.intake.spreadsheet import write_table
 from app.jobs.tasks import DRY_RUN, TRAIN
+from app.parallel import on_cluster
 from app.scoring.export import score_table
 from app.scoring.predictor import Predictor
 from app.settings import read_settings
 from app.site import Site
 from app.stored import read_yaml
+from app.timeline import clock
 from app.training.order import Order
 from app.training.spec import Spec
 
@@ -41,17 +44,20 @@ def run_training(path: Path, dry_run: bool, encoding: str, dates: DateOrder | No
     print(f"For its card: wardcast card {reference} --out card.html")
 
 
-def run_scoring(reference: str, path: Path, out: Path, encoding: str, dates: DateOrder | None) -> None:
-    check_out(out, path)
+def run_scoring(
+    reference: str, path: Path | None, as_of: str | None, out: Path, encoding: str, dates: DateOrder | None
+) -> None:
+    check_out(out, *filter(None, [path]))
     as_parquet = out.suffix.lower() == ".parquet"
-    with Site(read_settings()) as site, progress_bar(reference) as progress:
-        served = site.registry.get(reference)
-        examples = Listing.of_examples(
-            TableFile(path, str(path), encoding).whole(site.file_style(dates)), {}, labelled=False
-        )
-        table = score_table(
-            Predictor(site).batch(served, examples, ASKED_BY, False, progress), served.model.classes, as_parquet
-        )
+    with Site(read_settings()) as site, on_cluster(site.settings.dask_address), progress_bar(reference) as progress:
+        served, style = site.registry.get(reference), site.file_style(dates)
+        if path:
+            examples = Listing.of_examples(TableFile(path, str(path), encoding).whole(style), {}, labelled=False)
+        else:
+            when = cells.field("--as-of", cells.instant, as_of, style) if as_of else clock.now()
+            examples = Listing(patient_ids := site.store.records.patient_ids(), [when] * len(patient_ids))
+        parts = Predictor(site).batch(served, examples, ASKED_BY, False, progress)
+        table = score_table(parts, served.model.classes, as_parquet)
     with private_file(out) as file:
         write_table(table, file, as_parquet)
     unscored = table.column(len(table.columns) - 1).null_count

@@ -19,6 +19,7 @@ REJECTED = "rejected"
 class Task(NamedTuple):
     run: Callable[[Site, Claim, Path, Progress], dict[str, Any]]  # the path is a scratch folder
     role: Role
+    spreads: bool = False  # over a cluster, where there is one
 
 
 def _insist_on_lease(site: Site, claim: Claim) -> None:
@@ -106,12 +107,12 @@ def _judge_log(site: Site, claim: Claim, scratch: Path, progress: Progress) -> d
 
 
 TASKS = {
-    TRAIN: Task(_train, "train"),
+    TRAIN: Task(_train, "train", spreads=True),
     DRY_RUN: Task(_dry_run, "train"),
-    EVALUATE: Task(_evaluate, "train"),
+    EVALUATE: Task(_evaluate, "train", spreads=True),
     EVALUATE_LOG: Task(_judge_log, "train"),
     REPLAY: Task(_replay, "write"),
     DRIFT: Task(_drift, "train"),
     IMPORT: Task(_import, "write"),
-    SEARCH: Task(_search, "train"),
+    SEARCH: Task(_search, "train", spreads=True),
 }

@@ -17,6 +17,7 @@ from typing import Any
 
 from app.errors import Unavailable, WardcastError, trace_without_data
 from app.jobs.tasks import TASKS
+from app.parallel import on_cluster
 from app.progress import Progress
 from app.settings import Settings
 from app.site import Site
@@ -111,7 +112,7 @@ def _execute(settings: Settings, claim: Claim, scratch: Path, outbox: Connection
     os.nice(5)  # requests come first
     outcome: tuple[str, Any]
     try:
-        with Site(settings) as site:
+        with Site(settings) as site, on_cluster(settings.dask_address if TASKS[claim.kind].spreads else None):
             progress = Progress(lambda share, step: outbox.send(("progress", share, step)))
             outcome = "succeeded", TASKS[claim.kind].run(site, claim, scratch, progress)
     except WardcastError as error:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from app.kernels import Array, on_all_cores, sample
+from app.kernels import Array, sample
 from app.methods import boosting
 from app.methods.auto.summaries import PLAIN, Summaries
 from app.methods.contract import Outcomes
 from app.methods.linear import softmax
 from app.methods.splits import sample_by_class
 from app.methods.trees import Forest, Trees
+from app.parallel import spread
 from app.stored import Stored, Tensor
 from app.timeline.histories import Histories
 
@@ -41,10 +42,10 @@ class Baseline(Stored):
             settings |= {"learning_rate": 0.05 if large else 0.035, "min_data_in_leaf": 200 if large else 30}
             booster = train(settings, boosting.binned(x, label, settings), _ROUNDS)
             boosted = Trees.joined(list(boosting.trees_of(booster, _ROUNDS, classes, 1)), x.shape[1])
-        return cls(summaries=summaries, forest=forest, boosted=boosted, offsets=-np.log(rates))
+        return cls(summaries=summaries, forest=forest, boosted=boosted, offsets=-np.log(rates * outcomes.rates))
 
     def probabilities(self, histories: Histories) -> Array:
-        return np.concatenate(on_all_cores(self._of, list(histories.chunks(4096))))
+        return np.concatenate(list(spread(self._of, list(histories.chunks(4096)))))
 
     def _of(self, histories: Histories) -> Array:
         x = self.summaries.table(histories, overall=False)

@@ -1,6 +1,5 @@
 """Boosted trees: trained in LightGBM, and read into flat arrays."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from app.kernels import Array
 from app.methods.trees import Tree
+from app.parallel import CORES
 from app.progress import Progress
 
 _STRIDE, _MOST_ROUNDS, _PATIENCE = 20, 1000, 3  # rounds between looks at the loss; patience is in looks
@@ -57,7 +57,7 @@ def boost_by_folds(data: Any, fold: Array, settings: dict[str, Any], progress: P
 
     truth, least, best = label if "num_class" in settings else 1 - label, np.inf, Boosted([], 0, logits)
     # LightGBM keeps its verbosity for each thread, and sets it on reading any settings.
-    with ThreadPoolExecutor(os.cpu_count(), initializer=binned, initargs=(np.eye(2), np.arange(2), settings)) as pool:
+    with ThreadPoolExecutor(CORES, initializer=binned, initargs=(np.eye(2), np.arange(2), settings)) as pool:
         boosters = list(pool.map(begin, range(len(sides))))
         for rounds in range(_STRIDE, _MOST_ROUNDS + 1, _STRIDE):
             progress(min(rounds / _MOST_ROUNDS * 2, 1))

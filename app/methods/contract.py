@@ -32,10 +32,18 @@ class Outcomes:
     event_names: list[str] = field(default_factory=list)
     horizon: int | None = None
     follow_up: FollowUp | None = None
+    # Where a sample favoured rare classes: the share that it drew of each, and the examples that a fair one lacks.
+    rates: Array | float = 1.0
+    extra: Array | None = None
 
     def take(self, index: Array) -> "Outcomes":
         follow_up = self.follow_up and FollowUp(*(column[index] for column in self.follow_up))
-        return replace(self, label=self.label[index], follow_up=follow_up)
+        extra = None if self.extra is None else self.extra[index]
+        return replace(self, label=self.label[index], follow_up=follow_up, extra=extra)
+
+    def fair(self, index: Array) -> Array:
+        """Those of `index` that have the classes in their true shares."""
+        return index if self.extra is None else index[~self.extra[index]]
 
 
 class Reason(NamedTuple):
@@ -70,6 +78,7 @@ class Method(Stored):
     task: ClassVar[str]
     Params: ClassVar[type[Options]]
     max_examples: ClassVar[int]  # larger cohorts are sampled
+    corrects_rates: ClassVar[bool] = False  # whether it may be given a sample that favours rare classes
     votes: ClassVar[bool] = False  # whether it has its own rule for choosing the label
 
     @classmethod

@@ -1,12 +1,9 @@
 """The search behind both miners. Depth first: a pattern's instances are extended by one later row each."""
 
 import math
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +11,7 @@ import numpy as np
 
 from app.errors import TooLarge
 from app.kernels import Array, doubled, kernel
+from app.parallel import CORES, spread
 from app.progress import SILENT, Progress
 from app.timeline.abstraction import Sequences
 from app.timeline.clock import FOREVER
@@ -78,20 +76,20 @@ class Search:
     advice: str = "Raise min_support, or lower max_gap or max_size."
 
     def run(
-        self, describe: Callable[[Frequent], Result | None], progress: Progress = SILENT, cores: int | None = None
+        self, describe: Callable[[Frequent], Result | None], progress: Progress = SILENT, cores: int = CORES
     ) -> list[Result]:
         """What `describe` makes of every frequent pattern, in one order however many cores there are."""
-        cores = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-        run = _Run(self, cores)
+        run, described = _Run(self, cores), list[Result]()
         singles = run.extensions(run.root, MAX_BYTES)
-        with ThreadPoolExecutor(cores) as pool:
-            branches = [pool.submit(run.collect, single, describe) for single in singles]
-            try:
-                while pending := wait(branches, timeout=0.3).not_done:
-                    progress(1 - len(pending) / len(branches), f"mining: {run.count:,} frequent so far")
-                return [found for branch in branches for found in branch.result()]
-            finally:
-                run.stop()
+        branches, count = spread(partial(run.collect, describe), singles, cores, ahead=len(singles)), 0
+        try:
+            for done, (frequent, own) in enumerate(branches, start=1):
+                described += own
+                run.refuse_over(count := count + frequent)
+                progress(done / len(singles), f"mining: {count:,} frequent so far")
+        finally:
+            run.stop()
+        return described
 
     def instances(self, keys: Sequence[int]) -> Array:
         """Of the one pattern with these keys: the first in each sequence that has any."""
@@ -115,14 +113,20 @@ class _Run:
         self.root = Frequent((), (), len(everyone), everyone.reshape(-1, 1).copy())
         self.symbols = int(search.space.symbol.max(initial=-1)) + 1
         self._frequent = np.ones((2, self.symbols), bool)
-        self.count, self._counting = 0, threading.Lock()
+        self._count = 0  # only to stop early: threads race for it, and on a cluster each branch has its own
         self._refusal: TooLarge | None = None
 
     def stop(self) -> None:
         self._refusal = self._refusal or TooLarge("The search was stopped.")
 
-    def collect(self, single: Frequent, describe: Callable[[Frequent], Any]) -> list[Any]:
-        return [described for found in self._grow(single, self._budget) if (described := describe(found)) is not None]
+    def collect(self, describe: Callable[[Frequent], Any], single: Frequent) -> tuple[int, list[Any]]:
+        """How many frequent patterns begin with `single`, and their descriptions."""
+        described = list(map(describe, self._grow(single, self._budget)))
+        return len(described), [one for one in described if one is not None]
+
+    def refuse_over(self, count: int) -> None:
+        if count > MAX_PATTERNS:
+            raise self._refuse(f"There are over {MAX_PATTERNS:,} frequent patterns, which is the limit.")
 
     def _grow(self, found: Frequent, budget: int) -> Iterator[Frequent]:
         yield found
@@ -142,10 +146,8 @@ class _Run:
         longer = self.extend(found, allowed, size + 1 == search.max_size, budget)
         if not size and not search.guide:  # a symbol that is rare alone is rare in every pattern
             self._frequent &= np.isin(np.arange(self.symbols), [one.symbols[0] for one in longer])
-        with self._counting:
-            self.count += len(longer)
-        if self.count > MAX_PATTERNS:
-            raise self._refuse(f"There are over {MAX_PATTERNS:,} frequent patterns, which is the limit.")
+        self._count += len(longer)
+        self.refuse_over(self._count)
         return longer
 
     def extend(self, found: Frequent, allowed: Array, last: bool, budget: int) -> list[Frequent]:

@@ -1,21 +1,23 @@
 """A fitted method together with what it reads and what it answers."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
-from app.kernels import Array, on_all_cores
+from app.kernels import Array
 from app.methods import METHODS
 from app.methods.baseline import Baseline
 from app.methods.contract import Explanation, Method
 from app.methods.labelling import labels
+from app.parallel import spread
 from app.stored import Stored
 from app.timeline.histories import Histories
 from app.timeline.vocabulary import Vocabulary
 
-_EXAMPLES_A_PASS = 4096
+EXAMPLES_A_PASS = 4096
 
 
 def _as_named(value: Any, info: ValidationInfo) -> Method:
@@ -51,8 +53,8 @@ class Model(Stored):
         found = Predictions(np.empty((count, len(self.classes))), np.empty(count, bool), np.empty(count, "i8"), [])
         explanations: dict[int, Explanation] = {}
         order = np.lexsort((histories.as_of, histories.patient))
-        passes = [order[start : start + _EXAMPLES_A_PASS] for start in range(0, count, _EXAMPLES_A_PASS)]
-        scored = on_all_cores(lambda index: self.fitted.score(histories.take(index), explain), passes)
+        passes = [order[start : start + EXAMPLES_A_PASS] for start in range(0, count, EXAMPLES_A_PASS)]
+        scored = spread(partial(self.fitted.score, explain=explain), list(map(histories.take, passes)), here=explain)
         for index, scores in zip(passes, scored, strict=True):
             found.probabilities[index], found.usable[index] = scores.probabilities, scores.usable
             by_rule = scores.votes is not None and not self.thresholds

@@ -37,7 +37,7 @@ class Cautions:
         """Per example."""
         timelines, found = histories.timelines, [list[dict[str, Any]]() for _ in range(len(histories))]
         inputs, event = self.terms(timelines.codebook)
-        if self._event and timelines.count_visible(event, histories.patient, histories.as_of).any():
+        if self._event and timelines.has_visible(event, histories.patient, histories.as_of).any():
             periods = event_periods(self._event, event, timelines, histories.patient, histories.as_of)
             text = f"the chart already shows {self._event.names[0]}; the model learned only from patients without it"
             for example in np.flatnonzero(periods.around(np.arange(len(found)), histories.as_of)[0]).tolist():

@@ -1,5 +1,6 @@
 """Predictions as users get them: scored, explained, checked against the rules, and logged."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -12,7 +13,9 @@ from app.errors import NotFound, WardcastError
 from app.intake.listing import Listing
 from app.kernels import Array
 from app.methods.contract import Explanation
+from app.methods.model import EXAMPLES_A_PASS, Predictions
 from app.methods.tirp.outlook import NO_OUTLOOK
+from app.parallel import spread
 from app.progress import SILENT, Progress
 from app.registry import Served
 from app.scoring.cautions import Cautions
@@ -30,7 +33,6 @@ from app.timeline.timelines import Timelines
 
 Prediction = dict[str, Any]
 RULED_TASK = "priority"
-_EXAMPLES_A_PASS = 20_000
 # Every prediction of a task has the same fields, whatever its status.
 _UNEXPLAINED: dict[str, dict[str, Any]] = {
     "completion": NO_OUTLOOK,
@@ -75,9 +77,10 @@ class Predictor:
             key = question.task, question.model, -1 if question.history is None else place
             groups.setdefault(key, []).append(_Asked(place, question))
         answers: dict[int, Logged | Exception] = {}
-        for group in groups.values():
-            answers |= self._answer_group(group)
-        self._site.store.predictions.append([answer for answer in answers.values() if isinstance(answer, Logged)])
+        with self._site.store.database.connect():
+            for group in groups.values():
+                answers |= self._answer_group(group)
+            self._site.store.predictions.append([answer for answer in answers.values() if isinstance(answer, Logged)])
         return [found.body if isinstance(found := answers[place], Logged) else found for place in range(len(questions))]
 
     def _answer_group(self, group: list[_Asked]) -> dict[int, Logged | Exception]:
@@ -106,18 +109,32 @@ class Predictor:
         self, served: Served, examples: Listing, asked_by: str, explain: bool, progress: Progress = SILENT
     ) -> Iterator[tuple[Array, list[Prediction]]]:
         """Logged predictions in parts, each with its rows in `examples`. An unknown patient has no history."""
+        begun: deque[tuple[Array, Histories]] = deque()
+
+        def passes() -> Iterator[Histories]:
+            for rows, histories in self._passes(served, examples, explain, progress):
+                begun.append((rows, histories))
+                yield histories
+
+        for found in spread(partial(served.model.predict, explain=explain), passes(), here=explain):
+            rows, histories = begun.popleft()
+            predictions = self._told(served, histories, found, explain, ruled=True)
+            moments = zip(predictions, histories.as_of.tolist(), strict=True)
+            self._site.store.predictions.append([logged(one, when, asked_by) for one, when in moments])
+            yield rows, predictions
+
+    def _passes(
+        self, served: Served, examples: Listing, explain: bool, progress: Progress
+    ) -> Iterator[tuple[Array, Histories]]:
         (patient_ids, patient), as_of = examples.numbered(), np.array(examples.as_of, "i8")
         order = np.lexsort((as_of, patient))
         firsts = range(0, len(patient_ids), PATIENTS_A_READ)
-        bounds = patient[order].searchsorted([*firsts, len(patient_ids)])
+        bounds, until = patient[order].searchsorted([*firsts, len(patient_ids)]), int(as_of.max(initial=0))
         for place, first in enumerate(progress.over(firsts, "scoring")):
-            timelines = self._read(served, patient_ids[first : first + PATIENTS_A_READ], explain, int(as_of.max()))
-            for start in range(bounds[place], bounds[place + 1], _EXAMPLES_A_PASS):
-                rows = order[start : min(start + _EXAMPLES_A_PASS, bounds[place + 1])]
-                predictions = self.predict(served, timelines, patient[rows] - first, as_of[rows], explain)
-                moments = zip(predictions, as_of[rows].tolist(), strict=True)
-                self._site.store.predictions.append([logged(one, when, asked_by) for one, when in moments])
-                yield rows, predictions
+            timelines = self._read(served, patient_ids[first : first + PATIENTS_A_READ], explain, until)
+            for start in range(bounds[place], bounds[place + 1], EXAMPLES_A_PASS):
+                rows = order[start : min(start + EXAMPLES_A_PASS, bounds[place + 1])]
+                yield rows, Histories(timelines, patient[rows] - first, as_of[rows], zone=self._site.zone)
 
     def warm(self, served: Served) -> None:
         """Compile or load every kernel that the model uses, by scoring one record of each of its inputs."""
@@ -133,9 +150,14 @@ class Predictor:
         self, served: Served, timelines: Timelines, patient: Array, as_of: Array, explain: bool, ruled: bool = True
     ) -> list[Prediction]:
         """Unless `ruled`, the label is the model's own, for a caller that applies the rules itself."""
-        manifest, classes = served.manifest, served.model.classes
         histories = Histories(timelines, patient, as_of, zone=self._site.zone)
-        found, batch_id = served.model.predict(histories, explain), new_id()
+        return self._told(served, histories, served.model.predict(histories, explain), explain, ruled)
+
+    def _told(
+        self, served: Served, histories: Histories, found: Predictions, explain: bool, ruled: bool
+    ) -> list[Prediction]:
+        manifest, classes, batch_id = served.manifest, served.model.classes, new_id()
+        timelines, patient, as_of = histories.timelines, histories.patient, histories.as_of
         times = {when: clock.iso(when) for when in set(as_of.tolist())}
         columns = (patient, as_of, found.usable, found.label, found.probabilities)
         predictions: list[Prediction] = [

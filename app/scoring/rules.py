@@ -50,9 +50,20 @@ class Rules:
 
     def check(self, histories: Histories) -> "Checked":
         histories = replace(histories, vocabulary=self.vocabulary, lookback=None)
-        labs, child = histories.labs(), (histories.demographics().age < CHILD_UNDER).astype("i8")
+        labs, _, _, examples = histories.cut_shared()
+        child = (histories.demographics().age < CHILD_UNDER).astype("i8")
         signs = histories.timelines.rows["comparator"][labs.row]
-        found = _check(labs, signs, child, self._limits, self._only_new, self._creatinine, self._potassium)
+        found = _check(
+            labs,
+            examples,
+            histories.as_of,
+            signs,
+            child,
+            self._limits,
+            self._only_new,
+            self._creatinine,
+            self._potassium,
+        )
         return Checked(histories, labs, Findings(*found), self._limits[:, child])
 
 
@@ -110,21 +121,32 @@ class Checked:
 
 @kernel
 def _check(
-    labs: Labs, signs: Array, child: Array, limits: Array, only_new: Array, creatinine: int, potassium: int
+    labs: Labs,
+    examples: Array,
+    as_of: Array,
+    signs: Array,
+    child: Array,
+    limits: Array,
+    only_new: Array,
+    creatinine: int,
+    potassium: int,
 ) -> tuple[Array, ...]:
     status, result = np.zeros((2, len(child), len(limits) + 1), np.int64)
     stage, baseline = np.full(len(child), NOT_TESTED), np.full(len(child), np.nan)
     partner = np.full(len(child), -1)
-    begins = np.empty(len(limits) + 1, np.int64)
+    begins, ends = np.empty((2, len(limits) + 1), np.int64)
+    view = -1
     for example in range(len(child)):
-        index = labs.offsets[example]
-        for code in range(len(limits) + 1):
-            while index < labs.offsets[example + 1] and labs.code[index] < code:
-                index += 1
-            begins[code] = index
+        if example == examples[view + 1]:
+            view += 1
+            codes = labs.code[labs.offsets[view] : labs.offsets[view + 1]]
+            for code in range(len(limits) + 1):
+                begins[code] = ends[code] = labs.offsets[view] + np.searchsorted(codes, code)
 
         for code in range(len(limits)):
-            newest = begins[code + 1] - 1
+            while ends[code] < begins[code + 1] and labs.time[ends[code]] <= as_of[example]:
+                ends[code] += 1
+            newest = ends[code] - 1
             for index in range(newest, begins[code] - 1, -1):
                 age, sign = labs.time[newest] - labs.time[index], signs[index]
                 if age and (age > _NEW_WITHIN or not (only_new[code] and status[example, code])):
@@ -136,12 +158,12 @@ def _check(
                 elif (low or high) and low == (labs.value[result[example, code]] <= limits[code, child[example], 0]):
                     status[example, code] = KNOWN
 
-        first, newest = begins[creatinine], begins[creatinine + 1] - 1
+        first, newest = begins[creatinine], ends[creatinine] - 1
         if newest >= first:
             stage[example], baseline[example] = kidney.stage_at(labs.time, labs.value, first, newest)
             stage[example] = min(stage[example], 0) if _is_upper_bound(signs[newest]) else stage[example]
             result[example, -1] = newest
-            partner[example] = _high_potassium(labs, signs, begins[potassium], begins[potassium + 1], newest)
+            partner[example] = _high_potassium(labs, signs, begins[potassium], ends[potassium], newest)
             status[example, -1] = _kidney_status(
                 labs, signs, stage[example], first, newest, begins[potassium], partner[example]
             )

@@ -51,6 +51,7 @@ class Database:
         if self.file:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
+            sa.event.listen(self.engine, "connect", _prepare_postgres)
             sa.event.listen(self.engine, "checkout", self._check)
 
     def _check(self, connection: Any, record: Any, _: object) -> None:
@@ -200,6 +201,11 @@ class _PersistentCursor(sqlite3.Cursor):
 class _PersistentConnection(sqlite3.Connection):
     def cursor(self, factory: Any = _PersistentCursor) -> Any:
         return super().cursor(factory)
+
+
+def _prepare_postgres(connection: Any, _: object) -> None:
+    connection.autocommit = True
+    connection.execute("SET jit = off")  # on a large table it would spend longer compiling a read than making it
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

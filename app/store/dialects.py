@@ -14,13 +14,18 @@ import sqlalchemy as sa
 
 from app.kernels import Array
 from app.timeline.clock import FOREVER
-from app.timeline.records import ROW
+from app.timeline.records import ROW, TEXT_FIELDS
 
 # What NULL stands for in each optional numeric column of `records`.
 NULLS = {"end": FOREVER, "replaced_at": FOREVER, "comparator": 0, "retracted": 0}
 _BRACES = str.maketrans("[]", "{}")
 FEW = 100  # rows, up to which plain Python is quicker than arrays, and one statement than COPY
 _IN_QUOTES = str.maketrans({'"': '\\"', "\\": "\\\\"})
+_TEXTS = ", ".join(TEXT_FIELDS)
+_PATIENTS = (
+    "JOIN patients AS own ON own.patient_id = asked.name"
+    " LEFT JOIN patients AS survivor ON survivor.patient_id = own.survivor"
+)
 Columns = dict[str, Array]
 
 
@@ -29,6 +34,26 @@ class Insertion(NamedTuple):
     names: Sequence[str]
     rows: Sequence[Any]
     on_conflict: str = ""
+
+
+class Wanted(NamedTuple):
+    patient_ids: Sequence[str]
+    where: str
+    parameters: Sequence[Any]
+    with_text: bool
+    through_merges: bool = True
+
+    @property
+    def number(self) -> str:
+        return "coalesce(survivor.number, own.number)" if self.through_merges else "own.number"
+
+
+class Found(NamedTuple):
+    """A patient is given by their place among those asked for."""
+
+    known: list[int]
+    rows: Array  # the numeric columns of `records`, in no particular order
+    texts: list[Sequence[Any]]  # of the rows that have any: the patient, `seq` and the `TEXT_FIELDS`
 
 
 class Dialect(Protocol):
@@ -45,8 +70,7 @@ class Dialect(Protocol):
 
     def query(self, connection: sa.Connection, sql: str, *parameters: Any) -> list[tuple[Any, ...]]: ...
 
-    def read_rows(self, connection: sa.Connection, where: str, *parameters: Any) -> Array:
-        """The numeric columns of `records`, in no particular order."""
+    def read(self, connection: sa.Connection, wanted: Wanted) -> Found: ...
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
         """In a numeric array, NaN and the values in `NULLS` are stored as NULL."""
@@ -115,7 +139,7 @@ class SQLite:
     for_update = ""
     in_list = "IN (SELECT value FROM json_each(?))"
     select_list = "SELECT value FROM json_each(?) WHERE true"  # the WHERE lets ON CONFLICT follow
-    _fields = selected(ROW.names or ())
+    _fields = selected((ROW.names or ())[1:])
 
     def as_list(self, values: Sequence[Any]) -> Any:
         return orjson.dumps(values).decode()
@@ -127,9 +151,16 @@ class SQLite:
         with _cursor(connection) as cursor:
             return cursor.execute(sql, parameters).fetchall()
 
-    def read_rows(self, connection: sa.Connection, where: str, *parameters: Any) -> Array:
+    def read(self, connection: sa.Connection, wanted: Wanted) -> Found:
+        asked = "(SELECT key AS place, value AS name FROM json_each(?)) AS asked"
+        records = f"{asked} CROSS JOIN records ON patient = name WHERE {wanted.where}"
         with _cursor(connection) as cursor:
-            return np.fromiter(cursor.execute(f"SELECT {self._fields} FROM records WHERE {where}", parameters), ROW)
+            sql = f"SELECT place, {wanted.number} FROM {asked} CROSS {_PATIENTS}"
+            numbers = dict(cursor.execute(sql, [self.as_list(wanted.patient_ids)]))
+            parameters = self.as_list(list(map(numbers.get, range(len(wanted.patient_ids))))), *wanted.parameters
+            rows = np.fromiter(cursor.execute(f"SELECT place, {self._fields} FROM {records}", parameters), ROW)
+            sql = f"SELECT place, seq, {_TEXTS} FROM {records} AND coalesce({_TEXTS}) IS NOT NULL"
+            return Found(list(numbers), rows, cursor.execute(sql, parameters).fetchall() if wanted.with_text else [])
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
         names, values = [], []
@@ -162,7 +193,7 @@ class PostgreSQL:
     for_update = "FOR UPDATE"
     in_list = "= ANY(?)"
     select_list = "SELECT unnest(?::text[])"
-    # One binary string for all rows: the driver would make a Python object of every cell.
+    # One binary string for all of a patient's rows: the driver would make a Python object of every cell.
     _packed = f"string_agg({' || '.join(map(_as_bytes, ROW.names or ()))}, '')"
     _wire = ROW.newbyteorder(">")
 
@@ -182,9 +213,20 @@ class PostgreSQL:
         cursor.execute(sql.replace("?", "%s"), parameters)
         return cursor.fetchall() if cursor.pgresult.nfields else []
 
-    def read_rows(self, connection: sa.Connection, where: str, *parameters: Any) -> Array:
-        [(packed,)] = self.query(connection, f"SELECT {self._packed} FROM records WHERE {where}", *parameters)
-        return np.frombuffer(packed or b"", self._wire).astype(ROW)
+    def read(self, connection: sa.Connection, wanted: Wanted) -> Found:
+        """In one round trip. The inner SELECT hides the list's length, so that one plan is kept for every call."""
+        texts = f"json_agg(json_build_array(place - 1, seq, {_TEXTS})) FILTER (WHERE coalesce({_TEXTS}) IS NOT NULL)"
+        found = self.query(
+            connection,
+            f"SELECT place - 1, packed, texts FROM unnest((SELECT ?::text[])) WITH ORDINALITY AS asked (name, place)"
+            f" {_PATIENTS}, LATERAL (SELECT {self._packed} AS packed, ({texts if wanted.with_text else 'NULL'})::text"
+            f" AS texts FROM records WHERE patient = {wanted.number} AND {wanted.where}) AS theirs",
+            *(self.as_list(wanted.patient_ids), *wanted.parameters),
+        )
+        known, parts = [row[0] for row in found], [row[1] or b"" for row in found]
+        rows = np.frombuffer(b"".join(parts), self._wire).astype(ROW)
+        rows["patient"] = np.repeat(np.array(known, "i4"), [len(part) // ROW.itemsize for part in parts])
+        return Found(known, rows, [text for row in found if row[2] for text in orjson.loads(row[2])])
 
     def insert(self, connection: sa.Connection, table: str, columns: Columns) -> None:
         import pyarrow as pa  # slow to import, and most commands never write in bulk

@@ -26,13 +26,6 @@ class PatientStore:
     def __init__(self, database: Database) -> None:
         self._database, self._sql = database, database.dialect
 
-    def numbers(self, patient_ids: Sequence[str]) -> dict[str, int]:
-        sql = f"SELECT patient_id, number, survivor FROM patients WHERE patient_id {self._sql.in_list}"
-        found = self._database.query(sql, self._sql.as_list(patient_ids))
-        survivors = [survivor for *_, survivor in found if survivor]
-        theirs = self.numbers(survivors) if survivors else {}
-        return {name: theirs.get(survivor, number) for name, number, survivor in found}
-
     def locked(self, patient_ids: Sequence[str]) -> dict[str, Patient]:
         """Writers insert, and then lock, in one order, so that they cannot deadlock."""
         columns = f"patient_id, {', '.join(Patient._fields)}"

@@ -14,7 +14,7 @@ from app.progress import SILENT, Progress
 from app.store import schema
 from app.store.changes import Change, ChangeQueue, changes_to
 from app.store.database import Database
-from app.store.dialects import FEW, as_tuples, selected
+from app.store.dialects import FEW, Wanted, as_tuples, selected
 from app.store.patients import PatientStore
 from app.store.terms import TermStore
 from app.timeline import clock
@@ -117,9 +117,9 @@ class RecordStore:
         patient_ids, count = self._database.query("SELECT patient_id, number FROM patients ORDER BY number"), 0
         for start in progress.over(range(0, len(patient_ids) if numbers else 0, PATIENTS_A_READ)):
             names, whose = zip(*patient_ids[start : start + PATIENTS_A_READ], strict=True)
-            with self._database.transaction() as connection:
+            with self._database.transaction():
                 wanted = f"term {self._sql.in_list}", [self._sql.as_list(list(numbers))]
-                found = self._read(connection, names, np.array(whose, "i4"), *wanted, with_text=False)
+                found, _ = self._read(Wanted(names, *wanted, with_text=False, through_merges=False))
                 if not len(found):
                     continue
                 self._patients.locked([names[place] for place in np.unique(found.rows["patient"])])
@@ -134,9 +134,8 @@ class RecordStore:
 
     def versions(self, patient_id: str) -> Records:
         """Every row under an id, in order of arrival, also if the patient has been merged. It locks them."""
-        with self._database.connect() as connection:
-            numbers = np.array([self._patients.locked([patient_id])[patient_id].number], "i4")
-            records = self._read(connection, [patient_id], numbers, "seq >= ?", [0], with_text=True)
+        self._patients.locked([patient_id])
+        records, _ = self._read(Wanted([patient_id], "seq >= ?", [0], with_text=True, through_merges=False))
         return records.take(records.rows["seq"].argsort())
 
     def read(
@@ -150,12 +149,9 @@ class RecordStore:
         if terms:
             condition, values = self._among(terms(self._terms.codebook))
             where, parameters = where + condition, parameters + values
-        with self._database.connect() as connection:
-            found = self._patients.numbers(patient_ids)
-            numbers = np.array([found.get(name, -1) for name in patient_ids], "i4")
-            records = self._read(connection, patient_ids, numbers, where, parameters, with_text)
+        records, known = self._read(Wanted(patient_ids, where, parameters, with_text))
         timelines = Timelines.of(records, self._terms.codebook, with_text)
-        unknown = frozenset(patient_ids).difference(found)
+        unknown = frozenset(patient_ids).difference(patient_ids[place] for place in known)
         return replace(timelines, unknown=unknown) if unknown else timelines
 
     def scan(
@@ -239,7 +235,7 @@ class RecordStore:
                 rows,
                 text_columns(found),
             )
-        stored = self._read(connection, arriving.patient_ids, numbers, *self._related_to(arriving), with_text=True)
+        stored, _ = self._read(Wanted(arriving.patient_ids, *self._related_to(arriving), with_text=True))
         return stored.take(stored.rows["seq"].argsort(kind="stable"))
 
     def _related_to(self, arriving: Records) -> tuple[str, list[Any]]:
@@ -250,41 +246,12 @@ class RecordStore:
             return f"(time BETWEEN ? AND ? OR id IS NOT NULL){condition}", period + values
         return f"time BETWEEN ? AND ? AND id IS NULL{condition}", period + values
 
-    def _read(
-        self,
-        connection: sa.Connection,
-        patient_ids: Sequence[str],
-        numbers: Array,
-        where: str,
-        parameters: Sequence[Any],
-        with_text: bool,
-    ) -> Records:
-        where = f"patient {self._sql.in_list} AND {where}"
-        parameters = [self._sql.as_list(numbers.tolist()), *parameters]
-        rows = self._sql.read_rows(connection, where, *parameters)
-        texts = self._texts(connection, rows, where, parameters) if with_text and len(rows) else {}
-        order = numbers.argsort()
-        rows["patient"] = order[numbers.searchsorted(rows["patient"], sorter=order)]
-        records = Records(patient_ids, self._terms.covering(rows["term"].max(initial=-1)).terms, rows, texts)
-        return _shared_out(records, numbers, order) if len(numbers) > 1 else records
-
-    def _texts(self, connection: sa.Connection, rows: Array, where: str, parameters: Sequence[Any]) -> dict[str, Array]:
-        names = ", ".join(TEXT_FIELDS)
-        sql = f"SELECT patient, seq, {names} FROM records WHERE {where} AND coalesce({names}) IS NOT NULL"
-        if not (found := self._sql.query(connection, sql, *parameters)):
-            return {}
-        keys, wanted = (
-            rows["patient"].astype("i8") << 32 | rows["seq"],
-            np.array([row[0] << 32 | row[1] for row in found]),
-        )
-        order = keys.argsort()
-        place = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
-        read = keys[place] == wanted  # a row may have been stored between the two queries
-        texts = {}
-        for name, cells in text_columns(found).items():
-            texts[name] = np.full(len(rows), None)
-            texts[name][place[read]] = cells[read]
-        return texts
+    def _read(self, wanted: Wanted) -> tuple[Records, list[int]]:
+        """Also the places of the patients whom the store knows."""
+        with self._database.connect() as connection:
+            known, rows, texts = self._sql.read(connection, wanted)
+        terms = self._terms.covering(rows["term"].max(initial=-1)).terms
+        return Records(wanted.patient_ids, terms, rows, _beside(rows, texts) if texts and len(rows) else {}), known
 
     def _append(self, connection: sa.Connection, settled: Settlement, numbers: Array, next_seq: Array) -> None:
         if len(added := settled.added):
@@ -307,11 +274,14 @@ class RecordStore:
             )
 
 
-def _shared_out(records: Records, numbers: Array, order: Array) -> Records:
-    """Where ids of one merged patient were read together, the first got the rows, and the others need them too."""
-    first = order[numbers.searchsorted(numbers, sorter=order)]
-    parts = [records]
-    for place in np.flatnonzero((first != np.arange(len(numbers))) & (numbers >= 0)):
-        parts.append(records.take(np.flatnonzero(records.rows["patient"] == first[place])))
-        parts[-1].rows["patient"] = place
-    return Records.stacked(parts) if len(parts) > 1 else records
+def _beside(rows: Array, found: list[Sequence[Any]]) -> dict[str, Array]:
+    """Texts as columns, row for row."""
+    keys, wanted = rows["patient"].astype("i8") << 32 | rows["seq"], np.array([row[0] << 32 | row[1] for row in found])
+    order = keys.argsort()
+    place = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
+    read = keys[place] == wanted  # a row may have been stored between SQLite's two queries
+    texts = {}
+    for name, cells in text_columns(found).items():
+        texts[name] = np.full(len(rows), None)
+        texts[name][place[read]] = cells[read]
+    return texts

@@ -91,9 +91,8 @@ def holds(condition: Condition, histories: Histories) -> Array:
         if condition.has_limit:
             among = among & _beyond(condition, timelines.rows, timelines.codebook.catalogue)
         terms, lookback = (terms_of(condition, timelines.codebook), condition.within and micros(condition.within))
-        met &= (
-            timelines.count_visible(terms, histories.patient, histories.as_of, lookback or None, among)
-            >= condition.count
+        met &= timelines.has_visible(
+            terms, histories.patient, histories.as_of, lookback or None, among, condition.count
         )
     if condition.sex or condition.min_age is not None or condition.max_age is not None:
         age, sex = histories.demographics()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,6 +62,12 @@ class Histories:
     def __len__(self) -> int:
         return len(self.patient)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """To a cluster go only their own patients' rows, with no id and no text. Rows are numbered anew there."""
+        patients, patient = np.unique(self.patient, return_inverse=True)
+        timelines = replace(self.timelines.only(patients), patient_ids=[""] * len(patients))
+        return Histories, (timelines, patient, self.as_of, self.vocabulary, self.lookback, self.zone)
+
     def take(self, index: Array | slice) -> "Histories":
         return self.at(self.patient[index], self.as_of[index])
 
@@ -86,7 +92,7 @@ class Histories:
 
     def have_inputs(self) -> Array:
         read = self.vocabulary.numbers(self.timelines.codebook) >= 0
-        return self.timelines.count_visible(read, self.patient, self.as_of, self.lookback) > 0
+        return self.timelines.has_visible(read, self.patient, self.as_of, self.lookback)
 
     def labs(self) -> Labs:
         codebook, rows = self.timelines.codebook, self.timelines.rows

@@ -39,14 +39,10 @@ class Periods(NamedTuple):
         """The patient and time of each multiple of `every` within the periods."""
         first = -(-self.start // every)
         counts = -(-self.end // every) - first
-        refuse_too_many(counts.sum())
+        if counts.sum() > MAX_EXAMPLES:
+            raise TooLarge(f"A thousand of the cohort's patients have over {MAX_EXAMPLES:,} examples. Raise `every`.")
         step = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
         return self.patient.repeat(counts), (first.repeat(counts) + step) * every
-
-
-def refuse_too_many(examples: int) -> None:
-    if examples > MAX_EXAMPLES:
-        raise TooLarge(f"The cohort has over {MAX_EXAMPLES:,} examples. Raise `every`, or name fewer `patients`.")
 
 
 @kernel

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.kernels import Array, kernel, offsets_of
+from app.kernels import Array, kernel, offsets_of, owners_of
 from app.timeline.catalogue import Catalogue
 from app.timeline.clock import DAWN, FOREVER, HINDSIGHT
 from app.timeline.codebook import Codebook
 from app.timeline.records import NO_RECORDS, Records, join_rows, take_rows
 from app.timeline.versions import settle
+
+_ALL = 2**62
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,13 @@ class Timelines:
 
     def only(self, patients: Array) -> "Timelines":
         """The timelines of `patients`, which must be in order."""
-        index = np.flatnonzero(np.isin(self.rows["patient"], patients))
+        offsets = np.append(0, np.diff(self.offsets)[patients].cumsum())
+        owner = owners_of(offsets)
+        index = np.arange(offsets[-1]) + (self.offsets[patients] - offsets[:-1])[owner]
         rows = take_rows(self.rows, index)
-        rows["patient"] = patients.searchsorted(rows["patient"])
-        ids = [self.patient_ids[patient] for patient in patients]
-        return Timelines(ids, self.codebook, rows, offsets_of(rows["patient"], len(ids)), self.usable[index])
+        rows["patient"] = owner
+        ids = [self.patient_ids[patient] for patient in patients.tolist()]
+        return Timelines(ids, self.codebook, rows, offsets, self.usable[index])
 
     def as_corrected(self, known_when_taken: bool) -> "Timelines":
         """Each record's current version in place of all its versions, known from its first or from its own time."""
@@ -87,12 +91,19 @@ class Timelines:
 
         `among` narrows the rows, and defaults to the usable ones.
         """
-        return self._look(terms, patient, as_of, lookback, among, listing=True)
+        return self._look(terms, patient, as_of, lookback, among, _ALL)
 
-    def count_visible(
-        self, terms: Array, patient: Array, as_of: Array, lookback: int | None = None, among: Array | None = None
+    def has_visible(
+        self,
+        terms: Array,
+        patient: Array,
+        as_of: Array,
+        lookback: int | None = None,
+        among: Array | None = None,
+        least: int = 1,
     ) -> Array:
-        return np.diff(self._look(terms, patient, as_of, lookback, among, listing=False)[1])
+        offsets = self._look(terms, patient, as_of, lookback, among, least)[1]
+        return offsets[1:] - offsets[:-1] >= least
 
     def ward(self, patient: int, when: int, as_of: int = HINDSIGHT) -> str | None:
         """Of the latest stay, under way at `when`, that names one."""
@@ -111,11 +122,11 @@ class Timelines:
         return take_rows(self.rows, self.visible(terms, everyone, np.full(len(everyone), HINDSIGHT))[0])
 
     def _look(
-        self, terms: Array, patient: Array, as_of: Array, lookback: int | None, among: Array | None, listing: bool
+        self, terms: Array, patient: Array, as_of: Array, lookback: int | None, among: Array | None, most: int
     ) -> tuple[Array, Array]:
         since = np.full(len(as_of), DAWN) if lookback is None else as_of - lookback
         among = self.usable if among is None else among
-        return _visible(self.rows, self.offsets, terms, among, patient, as_of, since, listing)
+        return _visible(self.rows, self.offsets, terms, among, patient, as_of, since, most)
 
     def last_of_runs(self, terms: Array, patient: Array, as_of: Array) -> Array:
         """Marks the examples that end a run in which each view only adds later records to the one before."""
@@ -140,26 +151,59 @@ def _break_ties(rows: Array, series: Array, order: Array) -> None:
 
 @kernel
 def _visible(
-    rows: Array, offsets: Array, terms: Array, among: Array, patient: Array, as_of: Array, since: Array, listing: bool
+    rows: Array, offsets: Array, terms: Array, among: Array, patient: Array, as_of: Array, since: Array, most: int
 ) -> tuple[Array, Array]:
-    """The only place that decides what was known when."""
-    found = np.empty(0, np.int64)
-    starts = np.zeros(len(patient) + 1, np.int64)
-    for filling in range(1 + listing):
+    """The only place that decides what was known when. With `most` set, it only counts, and stops there.
+
+    A patient's wanted rows are cut into runs in order of time, so that a view costs about what it holds.
+    """
+    longest = 0
+    for own in patient:
+        longest = max(longest, offsets[own + 1] - offsets[own])
+    wanted, reach, runs = np.empty((3, longest + 1), np.int64)  # reach: the latest end so far in its run
+    found, starts = np.empty(0, np.int64), np.zeros(len(patient) + 1, np.int64)
+    listed, run_count = -1, 0
+    for filling in range(1 + (most == _ALL)):
         count = 0
         for view in range(len(patient)):
+            if patient[view] != listed:
+                listed = patient[view]
+                run_count = _cut_runs(rows, offsets[listed], offsets[listed + 1], terms, among, wanted, reach, runs)
             when = as_of[view]
-            for index in range(offsets[patient[view]], offsets[patient[view] + 1]):
-                row = rows[index]
-                current = row.known_at <= when < row.replaced_at
-                if terms[row.term] and among[index] and current and row.time <= when and row.end >= since[view]:
-                    if filling:
-                        found[count] = index
-                    count += 1
+            for run in range(run_count):
+                first, stop = runs[run], runs[run + 1]
+                if reach[first] < since[view]:
+                    first += np.searchsorted(reach[first:stop], since[view])
+                for place in range(first, stop):
+                    row = rows[wanted[place]]
+                    if row.time > when or count - starts[view] >= most:
+                        break
+                    if row.known_at <= when < row.replaced_at and row.end >= since[view]:
+                        if filling:
+                            found[count] = wanted[place]
+                        count += 1
             starts[view + 1] = count
-        if listing and not filling:
+        if most == _ALL and not filling:
             found = np.empty(count, np.int64)
     return found, starts
+
+
+@kernel
+def _cut_runs(
+    rows: Array, first: int, stop: int, terms: Array, among: Array, wanted: Array, reach: Array, runs: Array
+) -> int:
+    count = run_count = 0
+    for index in range(first, stop):
+        row = rows[index]
+        if terms[row.term] and among[index]:
+            wanted[count], reach[count] = index, row.end
+            if count and row.time >= rows[wanted[count - 1]].time:
+                reach[count] = max(row.end, reach[count - 1])
+            else:
+                runs[run_count], run_count = count, run_count + 1
+            count += 1
+    runs[run_count] = count
+    return run_count
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Builds a spec's cohort from the store, a batch of patients at a time."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from app.errors import Fault, InvalidInput
 from app.intake import cells
 from app.intake.listing import TEST
 from app.kernels import Array
+from app.methods import METHODS
 from app.methods.contract import FollowUp, Outcomes
 from app.progress import SILENT, Progress
 from app.site import Site
@@ -19,14 +20,14 @@ from app.timeline.clock import DAWN, FOREVER, micros
 from app.timeline.codebook import Codebook
 from app.timeline.events import holds, terms_of
 from app.timeline.histories import Histories
-from app.timeline.periods import refuse_too_many
 from app.timeline.records import INTERVALS, LABS
 from app.timeline.selectors import Selector
 from app.timeline.timelines import Timelines
 from app.timeline.vocabulary import Vocabulary
-from app.training.flow import EXAMPLE, Flow, patients_in
+from app.training.flow import EXAMPLE, Flow
 from app.training.kinds import AtRisk, ByCode, Everyone, Kind, Listed
 from app.training.order import Order
+from app.training.sampling import Census, Sample
 from app.training.spec import AllCohort, EventCohort, ExamplesCohort, Inputs, Spec
 
 _ON_ONE_SIDE = "is labelled before the test date, or first seen after it"
@@ -49,6 +50,30 @@ class Narrowing(NamedTuple):
     until: int
     learned_from: frozenset[str]
     vocabularies: list[Vocabulary]
+
+
+class _Batch(NamedTuple):
+    timelines: Timelines
+    examples: Array
+
+    @classmethod
+    def of(cls, timelines: Timelines, examples: Array) -> "_Batch":
+        """Without the patients who have no example."""
+        kept, examples["patient"] = np.unique(examples["patient"], return_inverse=True)
+        return cls(timelines.only(kept), examples)
+
+    def drawn(self, sample: Sample) -> "_Batch":
+        luck = sample.luck_of(*self)
+        self.examples["extra"] = luck >= sample.rates.min()
+        return self.of(self.timelines, self.examples[luck < sample.rates[self.examples["label"]]])
+
+    @classmethod
+    def joined(cls, batches: list["_Batch"]) -> "_Batch":
+        firsts = np.cumsum([0, *(len(batch.timelines.patient_ids) for batch in batches[:-1])])
+        examples = np.concatenate([batch.examples for batch in batches])
+        examples["patient"] += firsts.repeat([len(batch.examples) for batch in batches])
+        order = np.lexsort((examples["label"], examples["as_of"], examples["patient"]))
+        return cls(Timelines.joined([batch.timelines for batch in batches]), examples[order])
 
 
 def build_cohort(
@@ -77,44 +102,50 @@ def build_cohort(
         patient_ids = [name for name in patient_ids if name not in narrowing.learned_from]
         flow.patients("was not learned from", len(patient_ids))
 
-    parts, batches, count = [site.store.records.read([])], [np.zeros(0, EXAMPLE)], 0
-    for _, timelines in site.store.records.scan(patient_ids, needed, progress):
-        examples = kind.examples(timelines, flow)
-        for place, (rule, wanted) in enumerate(rules):
-            met = holds(rule, Histories(timelines, examples["patient"].copy(), examples["as_of"].copy()))
-            examples = flow.kept(
-                f"{place + 1}. {'require' if wanted else 'exclude'} {_in_words(rule)}", examples, met == wanted
-            )
-        if narrowing and (narrowing.since, narrowing.until) != (DAWN, FOREVER):
-            inside = (narrowing.since <= examples["as_of"]) & (examples["as_of"] <= narrowing.until)
-            examples = flow.kept("lies within the period", examples, inside)
-        if test_from is not None:
-            examples = flow.kept(_ON_ONE_SIDE, examples, _on_one_side(examples, test_from, kind.horizon or kind.gap))
-        kind.notes(timelines, examples, flow)
-        if test_from is not None:
-            _stop_following(examples, test_from)
-        if timelines.unknown:
-            flow.notes["not in the store, counted as insufficient history"] += len(timelines.unknown)
-        kept, place_among_kept = np.unique(examples["patient"], return_inverse=True)
-        examples["patient"], count = count + place_among_kept, count + len(kept)
-        parts.append(timelines.only(kept))
-        batches.append(examples)
-        refuse_too_many(sum(map(len, batches)))
+    def batches(patient_ids: list[str], flow: Flow, progress: Progress) -> Iterator[_Batch]:
+        for _, timelines in site.store.records.scan(patient_ids, needed, progress):
+            examples = kind.examples(timelines, flow)
+            for place, (rule, wanted) in enumerate(rules):
+                met = holds(rule, Histories(timelines, examples["patient"].copy(), examples["as_of"].copy()))
+                words = f"{place + 1}. {'require' if wanted else 'exclude'} {_in_words(rule)}"
+                examples = flow.kept(words, examples, met == wanted)
+            if narrowing and (narrowing.since, narrowing.until) != (DAWN, FOREVER):
+                inside = (narrowing.since <= examples["as_of"]) & (examples["as_of"] <= narrowing.until)
+                examples = flow.kept("lies within the period", examples, inside)
+            if test_from is not None:
+                on_one_side = _on_one_side(examples, test_from, kind.horizon or kind.gap)
+                examples = flow.kept(_ON_ONE_SIDE, examples, on_one_side)
+            kind.notes(timelines, examples, flow)
+            if test_from is not None:
+                _stop_following(examples, test_from)
+            if timelines.unknown:
+                flow.notes["not in the store, counted as insufficient history"] += len(timelines.unknown)
+            yield _Batch.of(timelines, examples)
 
-    examples = np.concatenate(batches)
-    examples = examples[np.lexsort((examples["label"], examples["as_of"], examples["patient"]))]
+    census, held, rates = Census(len(kind.classes)), list[_Batch](), np.ones(1)
+    for batch in batches(patient_ids, flow, progress.part(0, 0.9)):
+        census.add(*batch)
+        held.append(batch) if census.fits else held.clear()
+    if not census.fits:
+        favouring = isinstance(spec, Spec) and METHODS[spec.chosen_method].corrects_rates
+        sample = census.sample(getattr(spec, "seed", 0), favouring)
+        held = [batch.drawn(sample) for batch in batches(list(sample.luck), Flow(), progress.part(0.9, 1))]
+        flow.notes["drawn at random to stand for the cohort, which is too large to hold"] = len(sample.luck)
+        rates = sample.rates
+
+    timelines, examples = _Batch.joined([_Batch(site.store.records.read([]), np.zeros(0, EXAMPLE)), *held])
     column = {name: examples[name].copy() for name in EXAMPLE.names or ()}
     lookback = micros(inputs.lookback) if inputs.lookback else None
-    histories = Histories(
-        Timelines.joined(parts), column["patient"], column["as_of"], lookback=lookback, zone=site.zone
-    )
+    histories = Histories(timelines, column["patient"], column["as_of"], lookback=lookback, zone=site.zone)
     follow_up = FollowUp(column["until"], column["event"], column["censored"]) if kind.horizon else None
     outcomes = Outcomes(kind.classes, column["label"], kind.ranked, list(kind.event_names), kind.horizon, follow_up)
+    if rates.min() < rates.max():
+        outcomes = replace(outcomes, rates=rates, extra=column["extra"])
     split, fold = (_side(order, name, histories, column["row"]) for name in ("split", "fold"))
-    members = {name: examples[column["label"] == number] for number, name in enumerate(kind.classes)}
+    sizes = zip(kind.classes, census.patients.tolist(), census.examples.tolist(), strict=False)
     report = {
         "flow": flow.steps(),
-        "classes": {name: {"patients": patients_in(own), "examples": len(own)} for name, own in members.items()},
+        "classes": {name: {"patients": patients, "examples": count} for name, patients, count in sizes},
         "notes": dict(flow.notes),
         "never_recorded": _never_recorded(site.store.records.codebook(), order, kind),
     }
@@ -152,12 +183,12 @@ def _kind(site: Site, order: Order[Any]) -> Kind:
 
 def _reader(inputs: Inputs, catalogue: Catalogue, kind: Kind) -> Callable[[Meaning], bool]:
     labs = ["*" if name == "all" else catalogue.code(name) for name in inputs.labs]
-    intervals = ["*" if name == "all" else name for name in inputs.intervals]
+    intervals, defining = ["*" if name == "all" else name for name in inputs.intervals], kind.defining_codes
 
     def reads(meaning: Meaning) -> bool:
         if meaning.table == LABS:
             return any(matches(meaning.code, name) for name in labs)
-        if meaning.table != INTERVALS or any(matches(meaning.code, code) for code in kind.defining_codes):
+        if meaning.table != INTERVALS or any(matches(meaning.code, code) for code in defining):
             return False
         return any(matches(meaning.code, name) or meaning.kind == folded(name) for name in intervals)
 

@@ -17,6 +17,7 @@ EXAMPLE = np.dtype(
         ("until", "i8"),  # these three are the `FollowUp`
         ("event", "?"),
         ("censored", "?"),
+        ("extra", "?"),  # drawn only because its class is rare
     ]
 )
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from app.cards.arrivals import profile
 from app.cards.card import Card, headline, make_card, plain
@@ -15,6 +16,7 @@ from app.methods.baseline import Baseline
 from app.methods.labelling import Validation
 from app.methods.model import Model
 from app.methods.splits import folds_by_patient, whole_patients
+from app.parallel import spread
 from app.progress import SILENT, Progress
 from app.registry.files import Manifest
 from app.site import Site
@@ -60,7 +62,8 @@ def train(site: Site, order: Order[Spec], job: str | None = None, progress: Prog
 
     progress(0.95, "making the card")
     card = make_card(model, trial, cohort.report, chosen.scheme)
-    some = learned[whole_patients(histories.patient[learned], _PROFILED, np.random.default_rng(0))]
+    fair = cohort.outcomes.fair(learned)
+    some = fair[whole_patients(histories.patient[fair], _PROFILED, np.random.default_rng(0))]
     inputs = profile(model, histories.take(some))
     card["profile"] = plain({"inputs": inputs, "scores": score_profile(trial.risk, trial.label)})
     manifest = Manifest(
@@ -96,13 +99,20 @@ def _held_out(cohort: Cohort, learned: Array, spec: Spec, progress: Progress) ->
 
 def _cross_validated(cohort: Cohort, chosen: Plan, spec: Spec, progress: Progress) -> tuple[Model, Trial]:
     """Where a method gives no validation scores, each fold's threshold comes from the other folds' patients."""
-    count = sum(map(len, chosen.rounds)) + 1
-    parts = (progress.part(done / count, (done + 1) / count, f"fit {done + 1} of {count}") for done in range(count))
+    masks = [*(test for folds in chosen.rounds for test in folds), np.zeros(len(cohort.histories), bool)]
+    count = len(masks)
+
+    def fit_without(place: int) -> Fit:
+        part = progress.part(place / count, (place + 1) / count, f"fit {place + 1} of {count}")
+        return fit(cohort, np.flatnonzero(~masks[place]), spec, part)
+
+    fits = spread(fit_without, range(count), threads=1)  # here, each uses all the cores itself
     repeats: list[list[Trial]] = []
-    for masks in chosen.rounds:
+    for done, folds in enumerate(chosen.rounds):
+        progress(done * len(folds) / count)
         trials, validations = [], []
-        for test in masks:
-            model, validation = fit(cohort, np.flatnonzero(~test), spec, next(parts))
+        for test in folds:
+            model, validation = next(fits)
             trials.append(_trial(model, cohort, np.flatnonzero(test), 1 + EXPLAINED // (count - 1)))
             validations.append(validation)
         repeats.append([])
@@ -110,7 +120,7 @@ def _cross_validated(cohort: Cohort, chosen: Plan, spec: Spec, progress: Progres
             others = validation or Trial.joined([[one for one in trials if one is not trial]]).validation
             repeats[-1].append(trial.relabelled(thresholds_for(spec, cohort.outcomes, others)))
     whole = Trial.joined(repeats)
-    model, validation = fit(cohort, np.arange(len(cohort.histories)), spec, next(parts))
+    [(model, validation)] = fits
     return _labelling(model, spec, cohort, validation or whole.validation), whole
 
 
@@ -119,15 +129,16 @@ def _labelling(model: Model, spec: Spec, cohort: Cohort, validation: Validation 
 
 
 def _trial(model: Model, cohort: Cohort, test: Array, explained: int) -> Trial:
-    index = affordable(cohort.histories.patient, test, type(model.fitted))
+    index = affordable(cohort.histories.patient, cohort.outcomes.fair(test), type(model.fitted))
     return Trial.of(model, cohort.histories, cohort.outcomes, index, explained)
 
 
 def fit(cohort: Cohort, index: Array, spec: Spec, progress: Progress = SILENT, baseline: bool = True) -> Fit:
     """Everything that is learned, the list of codes included, is learned from `index` alone."""
+    threadpool_limits(1, "blas")  # folds run side by side, and the rounding must not depend on the cores
     method, classes = METHODS[spec.chosen_method], cohort.outcomes.classes
     histories = cohort.histories.take(index).reading(cohort.reads)
-    prevalence = np.bincount(cohort.outcomes.label[index], minlength=len(classes)) / len(index)
+    prevalence = np.bincount(cohort.outcomes.label[index], minlength=len(classes)) / cohort.outcomes.rates
     usable = np.flatnonzero(histories.have_inputs())
     histories, outcomes = histories.take(usable), cohort.outcomes.take(index[usable])
     some = sample(len(usable), method.max_examples, np.random.default_rng(spec.seed))
@@ -147,7 +158,7 @@ def fit(cohort: Cohort, index: Array, spec: Spec, progress: Progress = SILENT, b
         lookback=histories.lookback,
         classes=classes,
         ranked=outcomes.ranked,
-        prevalence=prevalence.tolist(),
+        prevalence=(prevalence / prevalence.sum()).tolist(),
         baseline=Baseline.fit(histories, outcomes, spec.seed) if baseline else None,
     )
     return Fit(model, validation)

@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import model_validator
 from scipy.special import ndtr, ndtri
 
-from app.kernels import Array, kernel, on_all_cores
+from app.kernels import Array, kernel
+from app.parallel import on_all_cores
 from app.stored import Stored, Tensor, expect
 
 _KNOTS = ndtr(np.linspace(-2.5, 2.5, 17))

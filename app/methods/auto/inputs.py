@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.kernels import Array, on_all_cores
+from app.kernels import Array
 from app.methods.auto.ensemble import Lesson, parts_that_help
 from app.methods.auto.shapes import E_LETS, FIRST_SHAPE, TWO_LETS, Shaped, Shapes
 from app.methods.auto.summaries import PLAIN, Summaries
 from app.methods.splits import sample_by_class
+from app.parallel import spread
 from app.stored import Stored
 from app.timeline.histories import Histories, Views
 from app.timeline.records import ENCOUNTER
@@ -54,11 +55,9 @@ class Inputs(Stored):
     def lesson(self, histories: Histories, label: Array) -> Lesson:
         x = np.empty((len(histories), len(self.part)), "f4")
 
-        def fill(start: int) -> None:
-            own = slice(start, start + _LEARN_FROM)
-            x[own] = self.read(histories.take(own), shared=True).x
-
-        on_all_cores(fill, range(0, len(x), _LEARN_FROM))
+        tables = spread(lambda chunk: self.read(chunk, shared=True).x, list(histories.chunks(_LEARN_FROM)))
+        for start, table in zip(range(0, len(x), _LEARN_FROM), tables, strict=True):
+            x[start : start + _LEARN_FROM] = table
         plain = np.zeros(len(self.part), bool)
         plain[: self.summaries.width] = [
             column[1:] in (*PLAIN, ("first", 0), ("", 0)) for column in self.summaries.columns

@@ -32,6 +32,7 @@ class Auto(Method):
 
     Params: ClassVar[type[Options]] = Options
     max_examples: ClassVar = 20_000_000  # it samples by class itself
+    corrects_rates: ClassVar = True
 
     vocabulary: Vocabulary
     inputs: Inputs
@@ -47,18 +48,14 @@ class Auto(Method):
     def fit_validated(
         cls, histories: Histories, outcomes: Outcomes, params: Any, seed: int, progress: Progress
     ) -> tuple[Self, Validation]:
-        from threadpoolctl import threadpool_limits
-
-        own = cls._companions(histories, outcomes, params, seed, progress.part(0, 0.15))
-        with threadpool_limits(1, "blas"):  # the folds are what runs in parallel
-            progress(0.15, "summaries")
-            inputs = Inputs.learn(histories, outcomes.label, outcomes.horizon, seed)
-            most = min(_MOST_EXAMPLES, _MOST_CELLS // len(inputs.part))
-            index, rates = sample_by_class(outcomes.label, most, np.random.default_rng(seed))
-            lesson = inputs.lesson(histories.take(index), outcomes.label[index])
-            ensemble, among_rest, held_out = _fit_ensembles(
-                lesson, rates, outcomes.ranked, seed, progress.part(0.25, 1)
-            )
+        fair = outcomes.fair(np.arange(len(histories)))
+        own = cls._companions(histories.take(fair), outcomes.take(fair), params, seed, progress.part(0, 0.15))
+        progress(0.15, "summaries")
+        inputs = Inputs.learn(histories, outcomes.label, outcomes.horizon, seed)
+        most = min(_MOST_EXAMPLES, _MOST_CELLS // len(inputs.part))
+        index, rates = sample_by_class(outcomes.label, most, np.random.default_rng(seed))
+        lesson, rates = inputs.lesson(histories.take(index), outcomes.label[index]), rates * outcomes.rates
+        ensemble, among_rest, held_out = _fit_ensembles(lesson, rates, outcomes.ranked, seed, progress.part(0.25, 1))
         fields = {"inputs": inputs, "ensemble": ensemble, "among_rest": among_rest, "ranked": outcomes.ranked}
         validation = Validation(held_out, lesson.label, 1 / rates[lesson.label])
         return cls(vocabulary=histories.vocabulary, **fields, **own), validation

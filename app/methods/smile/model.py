@@ -11,6 +11,7 @@ from app.methods.linear import Linear
 from app.methods.smile.features import FeatureParams, Features
 from app.methods.smile.reasons import Describer
 from app.methods.trees import Forest
+from app.parallel import CORES, spread
 from app.progress import Progress
 from app.timeline.histories import Histories
 
@@ -20,13 +21,17 @@ class SmileParams(FeatureParams):
     trees: Annotated[int, Field(ge=1, le=5000)] = 500
 
 
-def fit_features(histories: Histories, outcomes: Outcomes, params: FeatureParams, seed: int) -> tuple[Features, Array]:
+def fit_features(
+    histories: Histories, outcomes: Outcomes, params: FeatureParams, seed: int, cores: int = CORES
+) -> tuple[Features, Array]:
     features = Features.fit(histories, outcomes.label, len(outcomes.classes), params, seed)
-    tables = [features.table(chunk, features.alphabet.prepare(chunk)).x for chunk in histories.chunks(4096)]
-    return features, np.concatenate(tables)
+    tables = spread(
+        lambda some: features.table(some, features.alphabet.prepare(some)).x, list(histories.chunks(4096)), cores
+    )
+    return features, np.concatenate(list(tables))
 
 
-def fit_classifier(x: Array, outcomes: Outcomes, params: SmileParams, seed: int, cores: int = -1) -> Forest | Linear:
+def fit_classifier(x: Array, outcomes: Outcomes, params: SmileParams, seed: int, cores: int = CORES) -> Forest | Linear:
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.tree import DecisionTreeClassifier
 
