@@ -9,8 +9,8 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import cloudpickle
 import dask.config
+from cloudpickle import dumps
 from distributed import Client, KilledWorker
 
 from app.errors import Unavailable, WardcastError, trace_without_data
@@ -23,7 +23,7 @@ class _Parcel:
     """Dask logs the arguments of tasks and shows them on its dashboard; of this it can show nothing."""
 
     def __init__(self, content: Any) -> None:
-        self.release, self._pickled = version("wardcast"), cloudpickle.dumps(content)
+        self.release, self._pickled = version("wardcast"), dumps(content)
 
     def __sizeof__(self) -> int:
         return len(self._pickled)

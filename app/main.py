@@ -44,7 +44,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
             _warm(site, app.state.predictor)
             gc.freeze()  # or each full collection walks every module, in the middle of a request
-            gc.set_threshold(20_000)  # requests make many objects, and few cycles
             yield
             gc.unfreeze()
             app.state.batcher.close()

@@ -1,5 +1,6 @@
 """One installation: its settings, catalogue, database and models."""
 
+import gc
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 class Site:
     def __init__(self, settings: Settings) -> None:
+        gc.set_threshold(20_000)  # requests and imports make many objects, and few cycles
         self.settings = settings
         self.zone: tzinfo = settings.timezone or UTC
         self.json_style = Style(settings.timezone)
@@ -54,8 +56,10 @@ class Site:
     ) -> "ImportSummary":
         from app.intake.importer import import_file  # brings in pyarrow, which serving has no use for
 
-        write, writers = self.store.records.write, self.store.database.dialect.writers
-        return import_file(file, write, self.file_style(dates), rejected_to, progress, writers)
+        write, writers = self.store.records.write, self.store.database.dialect.connections
+        return import_file(
+            file, write, self.file_style(dates), rejected_to, progress, writers, self.store.database.in_demand
+        )
 
     def file_style(self, date_order: DateOrder | None = None) -> Style:
         return Style(self.settings.timezone, date_order, decimal_commas=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,8 +12,13 @@ from pathlib import Path
 
 import httpx2
 
+from app.intake.files import TableFile
 from app.settings import Settings
 from app.site import Site
+from app.training.cohort import build_cohort
+from app.training.order import Order
+from app.training.spec import Spec
+from benchmarks.population import write_population
 from tests import databases
 from tests.helpers import free_port
 
@@ -98,6 +104,11 @@ def listening(command, environment=None):
             server.terminate()
 
 
+def client_of(address):
+    headers = {"Authorization": f"Bearer {KEY}"}
+    return httpx2.Client(base_url="http://{}:{}".format(*address), headers=headers, trust_env=False, timeout=600)
+
+
 @dataclass
 class Installation:
     home: Path
@@ -120,14 +131,25 @@ class Installation:
             sys.exit(done.stderr)
         return done.stdout
 
+    def measured(self, *arguments):
+        """A command's output, its seconds, and the most bytes that any of its processes held."""
+        began, output = time.perf_counter(), self.command(*arguments, runner=PEAK)
+        return output, time.perf_counter() - began, int((self.home / "peak").read_text())
+
+    def file_of(self, spec):
+        (path := self.home / "spec.yaml").write_text(json.dumps(spec))
+        return path
+
     def train(self, spec):
         if spec["name"] not in self.models:
-            (path := self.home / "spec.yaml").write_text(json.dumps(spec))
-            began = time.perf_counter()
-            result = json.loads(self.command("train", path, "--json", runner=PEAK))
-            seconds, peak = time.perf_counter() - began, int((self.home / "peak").read_text())
-            self.models[spec["name"]] = result | {"seconds": seconds, "bytes": peak}
+            output, seconds, peak = self.measured("train", self.file_of(spec), "--json")
+            self.models[spec["name"]] = json.loads(output) | {"seconds": seconds, "bytes": peak}
         return self.models[spec["name"]]
+
+    def cohort(self, spec):
+        with self.site() as site:
+            order = Order.of(site, Spec.parse(spec), lambda name: TableFile(Path(name), name).whole(site.file_style()))
+            return build_cohort(site, order)
 
     def serving(self):
         return listening([*COMMAND, "serve"], self.environment)
@@ -141,6 +163,21 @@ class Bench(ExitStack):
     def empty(self, database):
         (home := self.folder / str(time.monotonic_ns())).mkdir()
         return Installation(home, self.enter_context(databases.postgres_database()) if database != "SQLite" else None)
+
+    def population(self, share):
+        if not (folder := self.folder / f"region-{share}").exists():
+            write_population(folder, share)
+        return folder
+
+    def region(self, share, database="SQLite"):
+        return self.filled(self.population(share), database)
+
+    def lend(self, data_set, spec, installation):
+        """A model is trained once, and copied to whichever installation wants it."""
+        (source := self.filled(data_set)).train(spec)
+        if source is not installation:
+            folder = Path("models", spec["name"])
+            shutil.copytree(source.home / folder, installation.home / folder, dirs_exist_ok=True)
 
     def filled(self, data_set, database="SQLite"):
         if (data_set, database) not in self._filled:

@@ -1,4 +1,4 @@
-"""Importing icu-2019 into PostgreSQL, against plain COPY into the same table
+"""Importing into PostgreSQL, against plain COPY into the same table
 
 The import is the whole command, start-up and migration included. COPY loads the rows that the import
 stored, from a text file made beforehand, into the emptied table with its index.
@@ -39,10 +39,10 @@ def timed_copy(url, dump):
         return time.perf_counter() - began
 
 
-def as_csv(folder):
+def as_csv(original, folder):
     folder.mkdir()
     for table in ("patients", "labs", "intervals"):
-        source = parquet.ParquetFile(DATA / "icu-2019" / f"{table}.parquet")
+        source = parquet.ParquetFile(original / f"{table}.parquet")
         with arrow_csv.CSVWriter(folder / f"{table}.csv", source.schema_arrow) as writer:
             for batch in source.iter_batches():
                 writer.write(batch)
@@ -54,9 +54,10 @@ def run(bench):
         print("Not measured: run under scripts/with-postgres.")
         return
     bench.filled("icu-drugs")  # so that no kernel is compiled while the clock runs
-    header("from", "import", "COPY", "rate against COPY (target 0.33)", "peak memory (limit 2,048 MiB)")
-    for name, folder in (("Parquet", DATA / "icu-2019"), ("CSV", as_csv(bench.folder / "csv"))):
-        installation = bench.empty("PostgreSQL")
-        seconds, memory = timed_import(installation, folder)
-        copy = timed_copy(installation.url, bench.folder / "dump")
-        row(name, f"{seconds:.1f} s", f"{copy:.1f} s", f"{copy / seconds:.2f}", f"{memory:,.0f} MiB")
+    header("data", "from", "import", "COPY", "rate against COPY (target 0.5)", "peak memory")
+    for name, original in (("icu-2019", DATA / "icu-2019"), ("a tenth of the region", bench.population(0.1))):
+        for form, folder in (("Parquet", original), ("CSV", as_csv(original, bench.folder / f"{name} as CSV"))):
+            installation = bench.empty("PostgreSQL")
+            seconds, memory = timed_import(installation, folder)
+            copy = timed_copy(installation.url, bench.folder / "dump")
+            row(name, form, f"{seconds:.1f} s", f"{copy:.1f} s", f"{copy / seconds:.2f}", f"{memory:,.0f} MiB")

@@ -13,7 +13,7 @@ import time
 import numpy as np
 import pyarrow.parquet as parquet
 
-from benchmarks.bench import DATA, DATABASES, KEY, TASKS, by, header, listening, row
+from benchmarks.bench import DATA, DATABASES, KEY, TASKS, header, listening, row
 
 SECONDS = 4
 # Each task's default model, and a table of moments to ask it about.
@@ -25,7 +25,7 @@ ASKED = {
 }
 
 
-async def load(address, path, bodies, connections):
+async def load(address, path, bodies, connections, seconds=SECONDS):
     """Each request's latency, and the requests a second. A general client would be slower than the server."""
     head = f"POST {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {KEY}\r\nContent-Type: application/json\r\n"
     requests = [f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in map(json.dumps, bodies)]
@@ -33,7 +33,7 @@ async def load(address, path, bodies, connections):
 
     async def connection(place):
         reader, writer = await asyncio.open_connection(*address)
-        while (sent := time.perf_counter()) < began + SECONDS:
+        while (sent := time.perf_counter()) < began + seconds:
             writer.write(requests[(place := place + connections) % len(requests)])
             reply = await reader.readuntil(b"\r\n\r\n")
             assert reply.startswith(b"HTTP/1.1 200"), reply
@@ -52,15 +52,16 @@ def questions(data_set, table, model):
 
 
 def run(bench):
-    header("model", "database", "connections", "requests a second", "p50", "p99", "bare route", "ratio (target 5x)")
+    header("model", "database", "connections", "requests a second", "p50", "p99", "bare route", "ratio (target 10x)")
     features = [{"values": values} for values in np.random.default_rng(0).normal(size=(100, 20)).tolist()]
     with listening([sys.executable, "-m", "uvicorn", "benchmarks.bare_route:app", "--no-access-log"]) as bare:
         for name, table in ASKED.items():
-            data_set, spec = TASKS[name][0], by("auto", TASKS[name][1])
+            data_set, spec = TASKS[name][0], TASKS[name][1]
             for database in DATABASES:
                 installation, bodies = bench.filled(data_set, database), questions(data_set, table, spec["name"])
-                installation.train(spec)
+                bench.lend(data_set, spec, installation)
                 with installation.serving() as address:
+                    time.sleep(5)  # the watcher is starting
                     for connections in (1, 16):
                         latencies, ours = asyncio.run(
                             load(address, f"/v1/predictions/{spec['task']}", bodies, connections)

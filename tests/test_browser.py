@@ -2,9 +2,6 @@
 
 import os
 import shutil
-import signal
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -14,8 +11,8 @@ from app.intake.synthetic import hospital
 from app.settings import Settings
 from app.site import Site
 from app.timeline import clock
-from tests.helpers import ADMIN_KEY, START, configure, free_port, interval, lab, obx, oru, send, write
-from tests.test_command import COMMAND
+from tests.helpers import ADMIN_KEY, START, configure, interval, lab, obx, oru, send, write
+from tests.processes import serving
 
 pytestmark = pytest.mark.xdist_group("browser")
 MARKUP = "<img src=x onerror=alert(1)></script>"
@@ -38,22 +35,10 @@ def ward(trained_home, tmp_path_factory):
         yield site
 
 
-@contextmanager
-def serving(home):
-    port, settings = free_port(), {"HOME": str(home), "ADMIN_KEY": ADMIN_KEY, "TIMEZONE": "Europe/London"}
-    environment = os.environ | {f"WARDCAST_{name}": value for name, value in settings.items()}
-    with subprocess.Popen([*COMMAND, "serve", "--port", str(port)], env=environment, stdout=subprocess.PIPE) as server:
-        try:
-            assert any(line.startswith(b"Docs") for line in server.stdout)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.send_signal(signal.SIGTERM)
-
-
 @pytest.fixture(scope="module")
 def url(ward):
-    with serving(ward.settings.home) as url:
-        yield url
+    with serving(ward.settings, TIMEZONE="Europe/London") as client:
+        yield str(client.base_url)
 
 
 @pytest.fixture(scope="module")
@@ -263,8 +248,8 @@ def test_an_upload_shows_its_rejected_rows_and_a_feed_its_unmapped_codes(page, w
 
 
 def test_empty_pages_say_what_to_do_and_a_quiet_feed_and_a_lost_server_are_named(page, local_site, faults):
-    with serving(local_site.settings.home) as url:
-        sign_in(page, url)
+    with serving(local_site.settings) as client:
+        sign_in(page, str(client.base_url))
         for section, advice in (("Models", "train the first"), ("Alerts", "by themselves"), ("Worklist", "Connect")):
             press(page, section)
             shows(page, advice)

@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from app.errors import InvalidInput
 from app.settings import Settings
 from app.site import Site
 from app.timeline.catalogue import Catalogue
-from tests.helpers import histories_of, history, lab, write
+from app.timeline.codebook import Codebook
+from app.timeline.records import Term, blank_rows
+from tests.helpers import CATALOGUE, histories_of, history, lab, write
 
 
 @pytest.mark.parametrize(
@@ -86,3 +91,13 @@ def test_a_faulty_extension_is_refused_with_its_place(tmp_path, text, message):
     (path := tmp_path / "site.yaml").write_text(text)
     with pytest.raises(InvalidInput, match=message):
         Catalogue.load(path)
+
+
+@given(st.lists(st.sampled_from(["a", "B", "b", "c", "K", "potassium", "z"]), max_size=9), st.integers(0, 9))
+def test_a_codebook_that_grew_is_the_one_made_at_once(codes, first):
+    terms = [Term("labs", code) for code in codes]
+    (earlier := Codebook(CATALOGUE, terms[:first])).convert(blank_rows(0))
+    grown, whole = Codebook(CATALOGUE, terms, earlier), Codebook(CATALOGUE, terms)
+    assert grown.rank.tolist() == [sorted(set(whole.keys)).index(key) for key in whole.keys]
+    everyone, absent = np.arange(len(terms)), np.full(len(terms), np.nan)
+    np.testing.assert_array_equal(grown.ranges(everyone, absent, absent), whole.ranges(everyone, absent, absent))

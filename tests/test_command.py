@@ -7,7 +7,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 
 import httpx2
 import pytest
@@ -16,8 +15,8 @@ from fhirpy.base.exceptions import OperationOutcome
 from hl7.client import MLLPClient
 
 from tests.helpers import ADMIN_KEY, at, free_port, obx, oru, wait_for
+from tests.processes import COMMAND
 
-COMMAND = [sys.executable, "-m", "app.cli"]
 SPEC = """
 name: bleeding
 task: ade-risk

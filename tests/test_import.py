@@ -9,11 +9,15 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from app.errors import InvalidInput, TooLarge
 from app.intake import cells, files, importer
 from app.intake.cells import CellError, Style
+from app.intake.columns import sheet_of
 from app.intake.files import TableFile
+from app.intake.tables import Sheet
 from app.progress import SILENT
 from app.timeline.clock import iso
 from tests.helpers import at, history, values
@@ -220,3 +224,25 @@ def test_parquet_types_lose_nothing(local_site):
     )
     load(local_site, out.getvalue())
     assert [history(local_site, patient_id=str(one))["patient"]["birth_date"] for one in ids] == ["1980-07-01"] * 2
+
+
+_written_times = st.builds(
+    lambda when, form, offset: when.strftime(form) + offset,
+    st.datetimes(datetime(1790, 1, 1), datetime(2200, 1, 1))  # noqa: DTZ001
+    | st.datetimes(datetime(2024, 3, 29), datetime(2024, 4, 2))  # noqa: DTZ001
+    | st.datetimes(datetime(2150, 10, 23), datetime(2150, 10, 27)),  # noqa: DTZ001
+    st.sampled_from(
+        ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.%f", "%Y-02-30", "%d %b %Y"]
+    ),
+    st.sampled_from(["", "", "", "Z", "+01:00", "-0330", "+05"]),
+)
+
+
+@given(st.lists(_written_times | st.sampled_from(["", "soon", "9999-12-31"]), min_size=1, max_size=8), st.booleans())
+def test_times_read_in_bulk_are_those_read_singly(written, zoned):
+    style = Style(ZoneInfo("Europe/London") if zoned else None)
+    bulk, singly = (
+        sheet_of(pa.table({"end": written}), ["end"], style),
+        Sheet.of([{"end": one} for one in written], style, ""),
+    )
+    assert bulk.times("end", 0).tolist() == singly.times("end", 0).tolist() and bulk.faults == singly.faults

@@ -5,7 +5,7 @@ from pathlib import Path
 from app.cards.heading import headed
 from app.cli.cards import print_card
 from app.cli.display import print_cohort, print_json, progress_bar
-from app.cli.running import ASKED_BY, check_out, run_jobs, table_opener
+from app.cli.running import check_out, run_jobs, table_opener
 from app.intake import cells
 from app.intake.cells import DateOrder
 from app.intake.files import TableFile
@@ -18,6 +18,7 @@ from app.scoring.export import score_table
 from app.scoring.predictor import Predictor
 from app.settings import read_settings
 from app.site import Site
+from app.store.database import COMMAND_LINE
 from app.stored import read_yaml
 from app.timeline import clock
 from app.training.order import Order
@@ -56,7 +57,7 @@ def run_scoring(
         else:
             when = cells.field("--as-of", cells.instant, as_of, style) if as_of else clock.now()
             examples = Listing(patient_ids := site.store.records.patient_ids(), [when] * len(patient_ids))
-        parts = Predictor(site).batch(served, examples, ASKED_BY, False, progress)
+        parts = Predictor(site).batch(served, examples, COMMAND_LINE, False, progress)
         table = score_table(parts, served.model.classes, as_parquet)
     with private_file(out) as file:
         write_table(table, file, as_parquet)

@@ -21,6 +21,7 @@ MAX_NAME, MAX_TEXT = 200, 10_000
 
 _ABSENT = {"", "null", "none", "na", "n/a", "nan", "nat", "#n/a", "\\n", "-"}
 _PLACEHOLDER = re.compile(r"null|nan|n/a|\\n|-|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d[.,]\d+[Ee]\+\d\d")
 _SIGNS = {"≤": "<=", "≥": ">=", "=": "", "=<": "<=", "=>": ">="} | {sign: sign for sign in COMPARATORS}
 _NUMBER = re.compile(r"(<=|>=|=<|=>|[<>≤≥=])?\s*([+-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?)", re.ASCII)
 _GROUPED = {
@@ -120,7 +121,7 @@ def name(cell: Any) -> str:
     """Text that things are matched by."""
     if _PLACEHOLDER.fullmatch(found := text(cell)):
         raise CellError("holds a database's or a spreadsheet's mark for a missing value")
-    if re.fullmatch(r"\d[.,]\d+[Ee]\+\d\d", found):
+    if _ROUNDED.fullmatch(found):
         raise CellError("was rounded to scientific notation by a spreadsheet; export the column as text")
     return found
 

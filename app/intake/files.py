@@ -21,10 +21,10 @@ import pyarrow.parquet as parquet
 
 from app.errors import InvalidInput
 from app.intake import workbooks
-from app.intake.cells import Micros, Style
+from app.intake.cells import Style
+from app.intake.columns import sheet_of
 from app.intake.expansion import refuse_expansion
-from app.intake.spreadsheet import unguarded
-from app.intake.tables import EXAMPLES, NUMBER_FIELDS, OPTIONAL, REQUIRED, TIME_FIELDS, Column, Sheet
+from app.intake.tables import EXAMPLES, NUMBER_FIELDS, OPTIONAL, REQUIRED, TIME_FIELDS, Sheet
 from app.progress import SILENT, Progress
 from app.timeline.records import PATIENTS
 
@@ -306,24 +306,3 @@ def noting(style: Style, rows: pa.Table) -> Style:
             for mark in set(".,") - style.marks_seen:
                 style = style.noting_numbers(distinct.filter(pc.match_substring(distinct, mark)).to_pylist())
     return style
-
-
-def sheet_of(rows: pa.Table, names: list[str], style: Style) -> Sheet:
-    return Sheet({name: _column(rows[name]) for name in names}, len(rows), style)
-
-
-def _unquoted(cell: str) -> str:
-    """After `, ` the parser leaves a cell's quotes on."""
-    return cell.strip()[1:-1] if cell.startswith(' "') and cell.endswith('"') else cell
-
-
-def _column(cells: pa.ChunkedArray) -> Column:
-    encoded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
-    distinct = encoded.dictionary
-    if pa.types.is_timestamp(distinct.type) and distinct.type.tz:
-        found: list[Any] = [None if cell is None else Micros(cell) for cell in distinct.cast(pa.int64()).to_pylist()]
-    elif pa.types.is_string(distinct.type):
-        found = [cell and unguarded(_unquoted(cell)) for cell in distinct.to_pylist()]
-    else:
-        found = distinct.to_pylist()
-    return Column(found, encoded.indices.to_numpy())

@@ -5,11 +5,11 @@ A patient's rows then meet the store together, however the file is ordered, so t
 
 import heapq
 import os
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -21,7 +21,8 @@ import pyarrow.csv as arrow_csv
 
 from app.errors import Fault
 from app.intake.cells import Style
-from app.intake.files import ROW_NUMBER, STYLE_NOTE, TableFile, noting, sheet_of
+from app.intake.columns import sheet_of
+from app.intake.files import ROW_NUMBER, STYLE_NOTE, TableFile, noting
 from app.intake.mappings.mapped import MappedFile
 from app.intake.spreadsheet import guarded
 from app.intake.summary import ImportSummary, RowFault
@@ -35,7 +36,7 @@ _WHOLE_ROW = "rejected_text"
 FAULT_COLUMNS = ["rejected_row", "rejected_column", "rejected_cause", _WHOLE_ROW, STYLE_NOTE]
 _PILES = 128
 _ROWS_IN_MEMORY = 500_000
-_ROWS_A_WRITE = 50_000
+_ROWS_A_WRITE, _ROWS_IN_DEMAND, _LONGEST_PAUSE = 50_000, 500, 0.1
 _PATIENTS_A_WRITE = 1000  # they are locked while it lasts
 _FAULTS_SHOWN = 20
 
@@ -47,8 +48,12 @@ def import_file(
     rejected_to: Callable[[], IO[bytes]],
     progress: Progress = SILENT,
     writers: int = 1,
+    in_demand: Callable[[], bool] = bool,
 ) -> ImportSummary:
-    """`rejected_to` opens the file for rejected rows, and is called only if there are some."""
+    """`rejected_to` opens the file for rejected rows, and is called only if there are some.
+
+    While the database is `in_demand`, writes are small and spaced out, so that nobody waits long behind one.
+    """
     table = file.table()
     summary = ImportSummary(file=file.name, table=table)
     if table == EXAMPLES:
@@ -63,7 +68,7 @@ def import_file(
         ThreadPoolExecutor(writers) as writer,
         _Rejects(file, summary, rejected_to) as rejects,
     ):
-        piles = _Piles(spill)
+        piles = _Piles(spill, lambda: _ROWS_IN_DEMAND if in_demand() else _ROWS_A_WRITE)
         for rows in file.chunks(progress.part(0, 0.15, "reading")):
             style = noting(style, rows)
             piles.add(rows)
@@ -72,16 +77,19 @@ def import_file(
 
         # The next batch is parsed while the database takes the ones before. No two share a patient.
         pending: deque[tuple[Parsed, Future[Settlement]]] = deque()
-        done = 0
+        done, began = 0, time.monotonic()
         for rows in piles.batches():
             sheet = sheet_of(rows, fields, style)
             parsed, faults = parse(table, sheet), dict(sorted(sheet.faults.items()))
             rejects.add(rows.take(np.array(list(faults), "i8")), list(faults.values()), style)
             pending.append((parsed, writer.submit(write, parsed.records)))
             done += len(rows)
-            while len(pending) > (writers if done < piles.size else 0):
+            while len(pending) > (writers if done < piles.size and not in_demand() else 0):
                 parsed, written = pending.popleft()
                 summary.add(parsed, written.result())
+            if in_demand():
+                time.sleep(min(2 * (time.monotonic() - began), _LONGEST_PAUSE))
+            began = time.monotonic()
             progress(0.15 + 0.85 * done / piles.size, "storing")
     if isinstance(file, MappedFile):
         summary.left_out, summary.ignored_columns = file.left_out, file.unread
@@ -91,9 +99,9 @@ def import_file(
 class _Piles:
     """Rows by a hash of their patient, in file order within each. The spill file has no name on disk."""
 
-    def __init__(self, spill: IO[bytes]) -> None:
+    def __init__(self, spill: IO[bytes], rows_a_batch: Callable[[], int]) -> None:
         self.size = 0
-        self._spill = spill
+        self._spill, self._rows_a_batch = spill, rows_a_batch
         self._held: list[pa.Table] = []
         self._spilled: list[list[tuple[int, int]]] = [[] for _ in range(_PILES)]
 
@@ -138,9 +146,12 @@ class _Piles:
     def _drain(self) -> Iterator[pa.Table]:
         if self._held:
             rows, patient = self._sorted(lambda ids: list(range(len(ids))))
-            size = -(-len(rows) // -(-len(rows) // _ROWS_A_WRITE))
-            starts = np.unique(patient.searchsorted([*patient[::size], *range(0, patient[-1], _PATIENTS_A_WRITE)]))
-            yield from (rows[start:stop] for start, stop in pairwise([*starts, len(rows)]))
+            start = 0
+            while left := len(rows) - start:
+                last = patient[start + left // -(-left // self._rows_a_batch()) - 1]
+                stop = patient.searchsorted(min(last + 1, patient[start] + _PATIENTS_A_WRITE))
+                yield rows[start:stop]
+                start = stop
 
 
 class _Rejects:

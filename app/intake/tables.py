@@ -1,5 +1,6 @@
 """The product's own tables: columns of cells in, records and faults out."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,6 +31,15 @@ OPTIONAL = {
 }
 TIME_FIELDS = ("time", "start", "end", "known_at", "as_of", "birth_date", "death_time")
 NUMBER_FIELDS = ("value", "low", "high")
+
+
+class BulkCells(Sequence[Any]):
+    @abstractmethod
+    def take(self, places: Array) -> "BulkCells": ...
+
+    @abstractmethod
+    def plain_times(self, style: Style) -> Array:
+        """What `cells.instant` would make of each, or UNSET for one that it has to read itself."""
 
 
 class Column(NamedTuple):
@@ -66,6 +76,9 @@ class Sheet:
     def read(self, name: str, parse: Callable[[Any], Any], empty: Any = None, required: bool = False) -> Column:
         """A required field takes `NA` at its word: it is sodium, or someone's id."""
         column = self.columns.get(name) or Column([None], np.zeros(self.size, "i8"))
+        return self._read(name, column, parse, empty, required)
+
+    def _read(self, name: str, column: Column, parse: Callable[[Any], Any], empty: Any, required: bool) -> Column:
         parsed, causes = [], {}
         for place, cell in enumerate(column.cells):
             value = empty
@@ -83,7 +96,15 @@ class Sheet:
         return Column(parsed, column.place)
 
     def times(self, name: str, empty: int, required: bool = False, parse: Callable[..., int] = cells.instant) -> Array:
-        return self.read(name, partial(parse, style=self.style), empty, required).spread("i8")
+        column, read = self.columns.get(name), partial(parse, style=self.style)
+        if not (column and isinstance(column.cells, BulkCells)) or parse is cells.day:
+            return self.read(name, read, empty, required).spread("i8")
+        found = column.cells.plain_times(self.style)
+        rest, among_rest = np.flatnonzero(found == UNSET), np.full(len(found), -1)
+        among_rest[rest] = np.arange(len(rest))
+        others = Column(column.cells.take(rest), among_rest[column.place])
+        found[rest] = self._read(name, others, read, empty, required).cells
+        return found[column.place]
 
     def patient_ids(self) -> Column:
         return self.read("patient_id", cells.name, "", required=True)
@@ -193,7 +214,7 @@ def _distinct(columns: list[Column], rows: Array) -> tuple[list[tuple[str, ...]]
     witness = np.full(count, -1)
     witness[place] = rows
     used = witness >= 0
-    spelled = [[column.cells[cell] for cell in column.place[witness[used]].tolist()] for column in columns]
+    spelled = [map(column.cells.__getitem__, column.place[witness[used]].tolist()) for column in columns]
     merged = Column.of(zip(*spelled, strict=True))  # " p1" and "p1" were two cells, and are one id
     return list(merged.cells), merged.place[used.cumsum()[place] - 1]
 

@@ -64,10 +64,11 @@ class Worker:
 
     def _supervise(self, claim: Claim) -> None:
         context = multiprocessing.get_context("spawn")
+        niceness = 5 if self._only else 19  # requests come first, but someone is waiting for a command
         inbox, outbox = context.Pipe(duplex=False)
         with TemporaryDirectory(prefix="wardcast-") as scratch, inbox:
             process = context.Process(
-                target=_execute, args=(self._site.settings, claim, Path(scratch), outbox), daemon=True
+                target=_execute, args=(self._site.settings, claim, Path(scratch), outbox, niceness), daemon=True
             )
             with outbox:
                 process.start()
@@ -106,10 +107,10 @@ class Worker:
         self._jobs.release(claim)
 
 
-def _execute(settings: Settings, claim: Claim, scratch: Path, outbox: Connection) -> None:
+def _execute(settings: Settings, claim: Claim, scratch: Path, outbox: Connection, niceness: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the worker decides what Ctrl-C means
     when_parent_ends(partial(_abandon, scratch))
-    os.nice(5)  # requests come first
+    os.nice(niceness)
     outcome: tuple[str, Any]
     try:
         with Site(settings) as site, on_cluster(settings.dask_address if TASKS[claim.kind].spreads else None):

@@ -125,4 +125,4 @@ def _with(stored: Timelines, terms: list[Term], now: int) -> Timelines:
     drafts = Records.of([Record(patient_id, term, now, known_at=now) for term in terms])
     drafts.rows["seq"] = drafts.rows["record"] = stored.rows["seq"].max(initial=-1) + 1 + np.arange(len(drafts))
     records = Records.joined([replace(stored.reported, terms=book.terms), drafts])
-    return Timelines.of(records, Codebook(book.catalogue, records.terms, book.meanings), with_text=True)
+    return Timelines.of(records, Codebook(book.catalogue, records.terms, book), with_text=True)

@@ -13,7 +13,7 @@ from app.store.changes import RECENT
 from app.timeline.clock import DAWN, micros, spoken_duration
 from app.timeline.events import event_periods, event_terms, holds, terms_of
 from app.timeline.histories import Histories
-from app.timeline.records import ENCOUNTER, INTERVALS, take_rows
+from app.timeline.records import INTERVALS, take_rows
 from app.timeline.selectors import Selector
 from app.training.spec import CaseControlCohort, Cohort, EventCohort, Index, LevelsCohort
 
@@ -98,7 +98,7 @@ class Watched:
         if not (isinstance(cohort := self.cohort, EventCohort) and (cohort.every or not cohort.index)):
             return as_of - _latest(histories, ~codebook.is_fact, "time") <= RECENT
         idle = micros(cohort.idle or 4 * max(cohort.horizon, cohort.every or cohort.horizon))
-        is_stay = codebook.where(lambda meaning: meaning.kind == ENCOUNTER)
+        is_stay = codebook.is_stay
         last, left = _latest(histories, ~codebook.is_fact & ~is_stay, "time"), _latest(histories, is_stay, "end")
         # A stay whose discharge was never sent must not be followed for ever.
         return np.where(left > as_of, as_of - last <= max(idle, RECENT), (last >= left) & (as_of - last <= idle))

@@ -13,7 +13,7 @@ from app.parallel import spread
 from app.stored import Stored, Tensor
 from app.timeline.histories import Histories
 
-_FOREST_UP_TO, _MOST_EXAMPLES, _ROUNDS = 2000, 120_000, 250
+_FOREST_UP_TO, _MOST_EXAMPLES, _MOST_CELLS, _ROUNDS = 2000, 120_000, 45_000_000, 250
 
 
 class Baseline(Stored):
@@ -26,8 +26,10 @@ class Baseline(Stored):
     def fit(cls, histories: Histories, outcomes: Outcomes, seed: int) -> "Baseline":
         rng, classes = np.random.default_rng(seed), len(outcomes.classes)
         index, rates = sample_by_class(outcomes.label, _MOST_EXAMPLES, rng)
+        summaries = Summaries.learn(histories.take(index[sample(len(index), 4000, rng)]), None, PLAIN)
+        if len(index) * summaries.width > _MOST_CELLS:
+            index, rates = sample_by_class(outcomes.label, _MOST_CELLS // summaries.width, rng)
         histories, label = histories.take(index), outcomes.label[index]
-        summaries = Summaries.learn(histories.take(sample(len(index), 4000, rng)), None, PLAIN)
         x, forest, boosted = summaries.table(histories, overall=False), None, None
         if len(x) <= _FOREST_UP_TO:
             from sklearn.ensemble import RandomForestClassifier
@@ -52,4 +54,5 @@ class Baseline(Stored):
         if self.boosted:
             return softmax(self.boosted.totals(x) + self.offsets)
         assert self.forest
-        return self.forest.probabilities(x)
+        odds = self.forest.probabilities(x) * np.exp(self.offsets)
+        return odds / odds.sum(axis=1, keepdims=True)

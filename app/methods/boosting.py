@@ -66,6 +66,8 @@ def boost_by_folds(data: Any, fold: Array, settings: dict[str, Any], progress: P
                 least, best = loss, Boosted(boosters, rounds, logits.copy())
             elif rounds - best.rounds >= _PATIENCE * _STRIDE:
                 break
+    for booster in boosters:  # each holds its fold's table, and the trees are all that is wanted
+        booster.model_from_string(booster.model_to_string()).free_dataset()
     return best
 
 

@@ -26,8 +26,8 @@ class Cautions:
     def terms(self, codebook: Codebook) -> Array:
         """Two masks: the model's inputs in whatever unit, and the terms of its event."""
         if codebook not in self._terms:
-            tests = {folded(code) for code, _ in self._model.vocabulary.labs}
-            inputs = codebook.where(lambda meaning: folded(codebook.catalogue.code(meaning.code)) in tests)
+            tests = frozenset(folded(code) for code, _ in self._model.vocabulary.labs)
+            inputs = codebook.where(lambda meaning: folded(codebook.catalogue.code(meaning.code)) in tests, tests)
             inputs = (inputs & codebook.is_lab) | (self._model.vocabulary.numbers(codebook) >= 0)
             event = event_terms(self._event, codebook, strict=False) if self._event else np.zeros_like(inputs)
             self._terms[codebook] = np.stack([inputs, event])

@@ -23,7 +23,7 @@ from app.scoring.rules import CRITICAL_LABEL, Rules
 from app.site import Site
 from app.store.ids import new_id
 from app.store.predictions import Logged
-from app.store.records import PATIENTS_A_READ
+from app.store.records import TermFilter
 from app.timeline import clock
 from app.timeline.chart import evidence
 from app.timeline.codebook import Codebook
@@ -89,7 +89,8 @@ class Predictor:
             served = self.model_for(first.task, first.model)
             patients = {name: place for place, name in enumerate(dict.fromkeys(q.patient_id or "" for _, q in group))}
             if first.history is None:
-                timelines = self._read(served, list(patients), True, max(question.as_of for _, question in group))
+                until = max(question.as_of for _, question in group)
+                timelines = self._site.store.records.read(list(patients), *self._needs(served, True), until)
             else:
                 timelines = Timelines.unstored(first.history, self._site.catalogue, clock.now())
             patient = np.array([patients[question.patient_id or ""] for _, question in group])
@@ -128,12 +129,13 @@ class Predictor:
     ) -> Iterator[tuple[Array, Histories]]:
         (patient_ids, patient), as_of = examples.numbered(), np.array(examples.as_of, "i8")
         order = np.lexsort((as_of, patient))
-        firsts = range(0, len(patient_ids), PATIENTS_A_READ)
-        bounds, until = patient[order].searchsorted([*firsts, len(patient_ids)]), int(as_of.max(initial=0))
-        for place, first in enumerate(progress.over(firsts, "scoring")):
-            timelines = self._read(served, patient_ids[first : first + PATIENTS_A_READ], explain, until)
-            for start in range(bounds[place], bounds[place + 1], EXAMPLES_A_PASS):
-                rows = order[start : min(start + EXAMPLES_A_PASS, bounds[place + 1])]
+        (terms, with_text), until, in_order = self._needs(served, explain), int(as_of.max(initial=0)), patient[order]
+        for first, timelines in self._site.store.records.scan(
+            patient_ids, terms, progress.part(0, 1, "scoring"), with_text, until
+        ):
+            begin, stop = in_order.searchsorted([first, first + len(timelines.patient_ids)])
+            for start in range(begin, stop, EXAMPLES_A_PASS):
+                rows = order[start : min(start + EXAMPLES_A_PASS, stop)]
                 yield rows, Histories(timelines, patient[rows] - first, as_of[rows], zone=self._site.zone)
 
     def warm(self, served: Served) -> None:
@@ -186,9 +188,10 @@ class Predictor:
                 predictions[example] |= checked.told(example)
         return predictions
 
-    def _read(self, served: Served, patient_ids: list[str], explain: bool, until: int) -> Timelines:
+    def _needs(self, served: Served, explain: bool) -> tuple[TermFilter, bool]:
+        """Which terms to read, and whether with their text."""
         ruled = served.manifest.task == RULED_TASK
-        return self._site.store.records.read(patient_ids, partial(self._terms, served, ruled), ruled and explain, until)
+        return partial(self._terms, served, ruled), ruled and explain
 
     def _terms(self, served: Served, ruled: bool, codebook: Codebook) -> Array:
         read = codebook.is_fact | self._cautions(served).terms(codebook).any(axis=0)

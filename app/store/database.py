@@ -14,8 +14,10 @@ from filelock import FileLock, Timeout
 
 from app.errors import Conflict, InvalidInput, Unavailable
 from app.store.dialects import Dialect, Insertion, PostgreSQL, SQLite, lock_number
+from app.timeline import clock
 
 REVISION = "0001"
+COMMAND_LINE = "command line"  # stands where a key's name would
 _POLL_SECONDS, _TRUSTED_SECONDS, _GIVE_UP_SECONDS = 0.001, 0.02, 60
 
 
@@ -145,6 +147,12 @@ class Database:
             finally:
                 if taken:
                     self.query("SELECT pg_advisory_unlock(?)", lock_number(name))
+
+    def in_demand(self) -> bool:
+        """Whether a feed has sent, or a key asked for a prediction, a moment ago. Bulk work then holds back."""
+        newest = "SELECT CASE WHEN asked_by <> ? THEN made_at END FROM predictions ORDER BY id DESC LIMIT 1"
+        [times] = self.query(f"SELECT ({newest}), (SELECT max(heard_at) FROM feeds)", COMMAND_LINE)
+        return any(0 <= clock.now() - when < 3 * clock.SECOND for when in times if when)
 
     def give_way(self) -> None:
         """Between bulk writes, let in whoever is waiting: SQLite has no queue for its one lock."""

@@ -57,7 +57,7 @@ class Found(NamedTuple):
 
 
 class Dialect(Protocol):
-    writers: int  # how many bulk writes are worth running at once
+    connections: int  # how many bulk reads or writes are worth running at once
     begin: str
     for_update: str
     in_list: str  # follows a column, and takes one parameter made by `as_list`
@@ -134,7 +134,7 @@ def as_tuples(columns: Columns) -> tuple[list[str], list[tuple[Any, ...]]]:
 
 
 class SQLite:
-    writers = 1
+    connections = 1
     begin = "BEGIN IMMEDIATE"
     for_update = ""
     in_list = "IN (SELECT value FROM json_each(?))"
@@ -188,7 +188,7 @@ def _as_bytes(name: str) -> str:
 
 
 class PostgreSQL:
-    writers = 2
+    connections = 2
     begin = "BEGIN"
     for_update = "FOR UPDATE"
     in_list = "= ANY(?)"

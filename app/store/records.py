@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from app.errors import Conflict, Unavailable
 from app.kernels import Array
+from app.parallel import spread
 from app.progress import SILENT, Progress
 from app.store import schema
 from app.store.changes import Change, ChangeQueue, changes_to
@@ -155,11 +156,21 @@ class RecordStore:
         return replace(timelines, unknown=unknown) if unknown else timelines
 
     def scan(
-        self, patient_ids: Sequence[str], terms: TermFilter | None = None, progress: Progress = SILENT
+        self,
+        patient_ids: Sequence[str],
+        terms: TermFilter | None = None,
+        progress: Progress = SILENT,
+        with_text: bool = False,
+        until: int = FOREVER,
     ) -> Iterator[tuple[int, Timelines]]:
         """The same in batches, each with the place of its first patient."""
-        for start in progress.over(range(0, len(patient_ids), PATIENTS_A_READ)):
-            yield start, self.read(patient_ids[start : start + PATIENTS_A_READ], terms)
+        starts = range(0, len(patient_ids), PATIENTS_A_READ)
+
+        def read(start: int) -> Timelines:
+            return self.read(patient_ids[start : start + PATIENTS_A_READ], terms, with_text, until)
+
+        connections = 1 if len(starts) < 2 or self._database.in_demand() else self._sql.connections
+        return zip(progress.over(starts), spread(read, starts, connections, here=True), strict=True)
 
     def patient_ids(self) -> list[str]:
         with self._database.connect() as connection:
@@ -216,12 +227,8 @@ class RecordStore:
 
     def _among(self, wanted: Array) -> tuple[str, list[Any]]:
         """A further condition on the term. One that this process has not met yet passes, as it may be wanted too."""
-        if wanted.all():
-            return "", []
-        if wanted.mean() > 0.5:
-            return f" AND NOT term {self._sql.in_list}", [self._sql.as_list(np.flatnonzero(~wanted).tolist())]
-        listed = self._sql.as_list(np.flatnonzero(wanted).tolist())
-        return f" AND (term {self._sql.in_list} OR term >= ?)", [listed, len(wanted)]
+        # A byte for each term: a list would be searched for every row, and planned for every call.
+        return ("", []) if wanted.all() else (" AND substr(?, term + 1, 1) <> ?", [wanted.tobytes(), b"\0"])
 
     def _related(self, connection: sa.Connection, arriving: Records, numbers: Array) -> Records:
         """In order of `seq`: each stored version that an arriving row could be a version of."""

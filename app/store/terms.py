@@ -27,8 +27,8 @@ class TermStore:
             old = self.codebook
             query = sa.select(*(schema.terms.c[name] for name in Term._fields)).order_by(schema.terms.c.number)
             if added := [Term(*row) for row in connection.execute(query.where(schema.terms.c.number >= len(old)))]:
-                self.codebook = Codebook(old.catalogue, [*old.terms, *added], old.meanings)
-                self.numbers = {term: number for number, term in enumerate(self.codebook.terms)}
+                self.codebook = Codebook(old.catalogue, [*old.terms, *added], old)
+                self.numbers = self.numbers | {term: number for number, term in enumerate(added, len(old))}
             return self.codebook
 
     def register(self, terms: Sequence[Term]) -> None:

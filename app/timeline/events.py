@@ -36,7 +36,7 @@ def terms_of(selector: Selector, codebook: Codebook, table: str | None = None) -
             and (not selector.route or meaning.route == catalogue.route(selector.route))
         )
 
-    return codebook.where(wanted)
+    return codebook.where(wanted, (selector.model_dump_json(), table))
 
 
 def event_terms(event: Event, codebook: Codebook, strict: bool = True) -> Array:
@@ -45,7 +45,7 @@ def event_terms(event: Event, codebook: Codebook, strict: bool = True) -> Array:
         return terms_of(Selector(code=["creatinine"], unit="umol/L"), codebook, LABS)
     terms = terms_of(event, codebook, LABS if event.lab_rule else INTERVALS)
     if event.lab_rule:
-        terms &= codebook.where(lambda meaning: meaning.scale is not None)
+        terms &= codebook.where(lambda meaning: meaning.scale is not None, "convertible")
         if len({codebook.keys[term] for term in np.flatnonzero(terms)}) > 1:
             if not strict:
                 return np.zeros_like(terms)

@@ -15,7 +15,7 @@ from app.timeline.clock import DAWN, FOREVER, HINDSIGHT, micros, now, spoken_dur
 from app.timeline.codebook import Codebook
 from app.timeline.events import event_periods, event_terms, terms_of
 from app.timeline.periods import Periods
-from app.timeline.records import ENCOUNTER, INTERVALS
+from app.timeline.records import INTERVALS
 from app.timeline.selectors import Selector
 from app.timeline.timelines import Timelines
 from app.training.flow import Flow, new_examples
@@ -145,7 +145,7 @@ class AtRisk(Kind):
             return np.ones(len(codebook), bool)
         assert self._cohort.index
         drug = terms_of(Selector(code=self._cohort.index.first), codebook, INTERVALS)
-        return drug | event_terms(self._event, codebook) | _is_stay(codebook)
+        return drug | event_terms(self._event, codebook) | codebook.is_stay
 
     def examples(self, timelines: Timelines, flow: Flow) -> Array:
         stays = _stays(timelines)
@@ -215,11 +215,11 @@ class AtRisk(Kind):
         Ending at a patient's last record instead would tell the model that more is to come. The wait from an
         admission to its first record counts too, because a model is asked then.
         """
-        rows = timelines.in_hindsight(~(timelines.codebook.is_fact | _is_stay(timelines.codebook)))
+        rows = timelines.in_hindsight(~(timelines.codebook.is_fact | timelines.codebook.is_stay))
         in_stay, discharge, admission = stays.around(rows["patient"], rows["time"])
         next_discharge = stays.around(rows["patient"], admission)[1]
         end = np.where(in_stay, discharge, np.minimum(rows["end"] + self._idle, next_discharge))
-        patients, admitted = len(timelines.patient_ids), timelines.in_hindsight(_is_stay(timelines.codebook))
+        patients, admitted = len(timelines.patient_ids), timelines.in_hindsight(timelines.codebook.is_stay)
         first_record, next_stay = (
             Periods.of(own["patient"], own["time"], own["time"] + 1, patients).around(admitted["patient"], when)[2]
             for own, when in ((rows, admitted["time"] - 1), (admitted, admitted["time"]))
@@ -231,12 +231,8 @@ class AtRisk(Kind):
         )
 
 
-def _is_stay(codebook: Codebook) -> Array:
-    return codebook.where(lambda meaning: meaning.kind == ENCOUNTER)
-
-
 def _stays(timelines: Timelines) -> Periods:
-    rows = timelines.in_hindsight(_is_stay(timelines.codebook))
+    rows = timelines.in_hindsight(timelines.codebook.is_stay)
     return Periods.of(rows["patient"], rows["time"], rows["end"], len(timelines.patient_ids))
 
 

@@ -24,7 +24,7 @@ from app.timeline.clock import spoken_duration
 from app.timeline.histories import Histories
 from app.timeline.vocabulary import Vocabulary
 
-_MOST_EXAMPLES, _MOST_CELLS = 160_000, 400_000_000
+_MOST_EXAMPLES, _MOST_CELLS = 160_000, 200_000_000
 
 
 class Auto(Method):

@@ -18,7 +18,8 @@ AGE, SEX, ALL_RESULTS, ALL_INTERVALS = range(4)  # the subjects before the tests
 FIRST_TEST = 4
 PLAIN = [(name, 0) for name in ("last", "min", "max", "mean", "count", "since_start")]
 _GENERAL = [AGE, SEX, *[ALL_RESULTS] * results.OVERALL, *[ALL_INTERVALS] * courses.OVERALL]
-_MOST_TESTS, _MOST_CODES = 100, 400  # those that the most examples have
+# Of those that the most examples have: how many are read, and in a large cohort how many beyond their plain aspects.
+_TESTS, _CODES, _LARGE = (100, 40), (400, 60), 2000
 _EXAMPLES_A_PASS = 4096
 _DIRT = 0.001  # of a test's values, at each end: one pH of 735 must not set a mean
 _ROUND_TIMES = np.array(
@@ -55,10 +56,10 @@ class Summaries(Stored):
         values = np.split(labs.value[order], offsets_of(labs.code[order], tests)[1:-1]) if tests else []
         bounds = [np.quantile(own, [_DIRT, 1 - _DIRT]) if len(own) else (0, 0) for own in values]
         wanted = [
-            np.outer(_common(part.offsets, part.code, len(names), most), [not only or one in only for one in aspects])
-            for part, names, most, aspects in (
-                (labs, some.vocabulary.labs, _MOST_TESTS, results.ASPECTS),
-                (intervals, some.vocabulary.intervals, _MOST_CODES, [(name, 0) for name in courses.ASPECTS]),
+            _wanted(part.offsets, part.code, len(names), limits, aspects) & [not only or one in only for one in aspects]
+            for part, names, limits, aspects in (
+                (labs, some.vocabulary.labs, _TESTS, results.ASPECTS),
+                (intervals, some.vocabulary.intervals, _CODES, [(name, 0) for name in courses.ASPECTS]),
             )
         ]
         every = cls._of(np.array(bounds, "f8").reshape(-1, 2), _windows(labs, some.as_of, horizon), wanted)
@@ -119,9 +120,12 @@ def subject_names(vocabulary: Vocabulary) -> list[str]:
     return ["age", "sex", "the results as a whole", "the intervals as a whole", *codes]
 
 
-def _common(offsets: Array, code: Array, codes: int, most: int) -> Array:
+def _wanted(offsets: Array, code: Array, codes: int, limits: tuple[int, int], aspects: list[tuple[str, int]]) -> Array:
+    """Codes by aspects."""
     users = np.bincount(np.unique(owners_of(offsets) * codes + code) % max(codes, 1), minlength=codes)
-    return (np.argsort(-users, kind="stable").argsort() < most) & (users >= _enough(len(offsets) - 1))
+    rank, examples = np.argsort(-users, kind="stable").argsort()[:, None], len(offsets) - 1
+    in_full = (rank < limits[1]) | (examples < _LARGE) | [one in (*PLAIN, ("running", 0)) for one in aspects]
+    return (rank < limits[0]) & (users[:, None] >= _enough(examples)) & in_full
 
 
 def _enough(examples: int) -> int:

@@ -11,6 +11,7 @@ from app.methods.linear import softmax
 from app.methods.priority.series import Series
 from app.methods.priority.voting import Lesson, Voter, Voting, VotingParams
 from app.methods.splits import folds_by_patient
+from app.parallel import spread
 from app.progress import Progress
 from app.stored import Tensor, expect
 
@@ -59,12 +60,17 @@ class Lstms(Voting[Network]):
 
         held_out = folds_by_patient(patient, outcomes.label, 5, seed) == 0
         voters, opinions = [], np.zeros((len(patient), len(lessons), len(outcomes.classes)))
-        for place, (name, reader, series) in enumerate(lessons):
-            learning, checking = (series.take(np.flatnonzero(side[series.example])) for side in (~held_out, held_out))
-            part = progress.part(place / len(lessons), (place + 1) / len(lessons), f"{name} network")
-            gates, head = train_network(name, learning, checking, outcomes, params, seed + place, part)
-            voters.append(Network(reader=reader, gates=gates, head=head))
-            opinions[checking.example, place] = voters[-1].opinions(checking)
+        sides = [
+            [series.take(np.flatnonzero(side[series.example])) for side in (~held_out, held_out)]
+            for _, _, series in lessons
+        ]
+        orders = [(lessons[place].test, one, other, seed + place) for place, (one, other) in enumerate(sides)]
+        networks = spread(lambda own: train_network(*own[:3], outcomes, params, own[3]), orders, ahead=len(orders))
+        progress(0, "networks")
+        for place, (gates, head) in enumerate(networks):
+            voters.append(Network(reader=lessons[place].reader, gates=gates, head=head))
+            opinions[sides[place][1].example, place] = voters[-1].opinions(sides[place][1])
+            progress((place + 1) / len(lessons), "networks")
         return voters, np.flatnonzero(held_out), opinions[held_out]
 
     @staticmethod

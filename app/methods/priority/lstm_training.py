@@ -1,6 +1,6 @@
 """Trains one test's LSTM. The only module that imports torch."""
 
-import copy
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,30 +10,36 @@ from torch import Tensor, nn
 from app.kernels import Array, owners_of
 from app.methods.contract import Outcomes
 from app.methods.priority.series import Series
-from app.progress import Progress
 
 if TYPE_CHECKING:
     from app.methods.priority.lstm import LstmParams
 
 # The paper's Table 2; its other three tests use the last values.
-_UNITS = {"potassium": 16, "": 32}
-_BATCH_SIZE = {"creatinine": 128, "potassium": 256, "": 512}
+UNITS = {"potassium": 16, "": 32}
+BATCH_SIZE = {"creatinine": 128, "potassium": 256, "": 512}
+_CALL_STEPS = 500  # a call costs about as much as this many steps of one series
 _MIN_BATCHES = 4  # an epoch, so that a small cohort still takes a few steps between checks
 
 
 class Classifier(nn.Module):
-    def __init__(self, units: int, layers: int, classes: int) -> None:
+    def __init__(self, units: int, layers: int, classes: int, seed: int = 0) -> None:
         super().__init__()
         self.lstm = nn.LSTM(3, units, layers, batch_first=True)
         self.head = nn.Linear(units, classes)
+        generator = torch.Generator().manual_seed(seed)  # torch's own is shared by networks that train side by side
+        for weights in self.parameters():
+            nn.init.uniform_(weights, -(units**-0.5), units**-0.5, generator)
 
     def forward(self, padded: Tensor, lengths: Tensor) -> Tensor:
         """Padding follows the last result, and the state is read before it."""
-        states, _ = self.lstm(padded[:, : int(lengths.max())])
-        return self.head(states[torch.arange(len(lengths)), lengths - 1])
+        states, _ = self.lstm(padded)
+        return self.head(states[torch.arange(len(lengths), device=lengths.device), lengths - 1])
 
     def arrays(self) -> tuple[Array, Array]:
-        units, weights = (self.lstm.hidden_size, {name: value.numpy() for name, value in self.state_dict().items()})
+        units, weights = (
+            self.lstm.hidden_size,
+            {name: value.cpu().numpy() for name, value in self.state_dict().items()},
+        )
         gates = np.zeros((self.lstm.num_layers, 2 * units + 1, 4 * units), "f4")
         for layer, block in enumerate(gates):
             inputs = weights[f"lstm.weight_ih_l{layer}"].T
@@ -49,46 +55,62 @@ def padded(series: Series) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(table), torch.from_numpy(lengths)
 
 
-def train_network(
-    test: str,
-    learning: Series,
-    checking: Series,
-    outcomes: Outcomes,
-    params: "LstmParams",
-    seed: int,
-    progress: Progress,
-) -> tuple[Array, Array]:
+class _Side:
+    """The series to learn from, or to check on. Each class weighs the same, as after the paper's oversampling."""
+
+    def __init__(self, series: Series, outcomes: Outcomes, device: torch.device) -> None:
+        label, self._lengths = outcomes.label[series.example], np.diff(series.offsets)
+        self.chance = 1 / np.bincount(label)[label] / len(np.unique(label))
+        self._columns = [column.to(device) for column in (*padded(series), torch.from_numpy(label))]
+
+    def loss(self, network: Classifier, index: Array, weight: Array) -> Tensor:
+        """Most series are short, so the few long ones go apart, and the others are not padded to their length."""
+        order = self._lengths[index].argsort(kind="stable")
+        index, weight, lengths = index[order], weight[order], self._lengths[index[order]]
+        steps = np.arange(1, len(index) + 1) * (lengths - lengths[-1]) + _CALL_STEPS
+        short = steps.argmin() + 1 if steps.min() < 0 else len(index)
+        losses = []
+        for part in filter(len, np.split(np.arange(len(index)), [short])):
+            x, own_lengths, label = (column[index[part]] for column in self._columns)
+            each = nn.functional.cross_entropy(network(x[:, : lengths[part[-1]]], own_lengths), label, reduction="none")
+            losses.append(each @ torch.as_tensor(weight[part], dtype=each.dtype, device=each.device))
+        return sum(losses[1:], losses[0])
+
+
+def epochs(
+    test: str, learning: Series, checking: Series, outcomes: Outcomes, params: "LstmParams", seed: int
+) -> Iterator[tuple[float, Classifier]]:
+    """After each: the validation loss, and the network as it then is."""
     torch.set_num_threads(1)  # the same seed then gives the same weights on any number of cores
-    torch.manual_seed(seed)
-    rng, classes = np.random.default_rng(seed), len(outcomes.classes)
-    network = Classifier(params.units or _UNITS.get(test, _UNITS[""]), params.layers, classes)
-    size = params.batch_size or _BATCH_SIZE.get(test, _BATCH_SIZE[""])
-    optimiser = torch.optim.Adam(network.parameters(), params.learning_rate, fused=True)
-    learning, checking = (
-        side if len(side.example) else other for side, other in ((learning, checking), (checking, learning))
+    rng, device = np.random.default_rng(seed), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    network = Classifier(params.units or UNITS.get(test, UNITS[""]), params.layers, len(outcomes.classes), seed)
+    optimiser = torch.optim.Adam(network.to(device).parameters(), params.learning_rate, fused=True)
+    lesson, check = (
+        _Side(side if len(side.example) else other, outcomes, device)
+        for side, other in ((learning, checking), (checking, learning))
     )
-
-    (x, lengths), label = padded(learning), torch.from_numpy(outcomes.label[learning.example])
-    check, check_label = padded(checking), torch.from_numpy(outcomes.label[checking.example])
-    # Oversampling makes the classes equal in training, so the validation loss weighs them equally too.
-    chance = 1 / np.bincount(label, minlength=classes)[label]
-    check_weights = 1 / torch.bincount(check_label, minlength=classes).clamp(min=1)
-
-    best, best_loss, best_epoch = network, np.inf, 0
-    for epoch in range(params.epochs):
-        progress(1 - 0.95**epoch)
-        batches = max(_MIN_BATCHES, len(label) // size)
-        for batch in torch.from_numpy(
-            rng.choice(len(label), (batches, min(size, len(label))), p=chance / chance.sum())
-        ):
+    count = len(lesson.chance)
+    size = min(params.batch_size or BATCH_SIZE.get(test, BATCH_SIZE[""]), -(-count // _MIN_BATCHES))
+    for _ in range(params.epochs):
+        for batch in rng.choice(count, (round(count / size), size), p=lesson.chance):
+            index, draws = np.unique(batch, return_counts=True)
             optimiser.zero_grad()
-            nn.functional.cross_entropy(network(x[batch], lengths[batch]), label[batch]).backward()  # type: ignore[no-untyped-call]
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            lesson.loss(network, index, draws / size).backward()  # type: ignore[no-untyped-call]
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
             optimiser.step()
         with torch.no_grad():
-            loss = float(nn.functional.cross_entropy(network(*check), check_label, check_weights))
-        if loss < best_loss - 1e-4:
-            best, best_loss, best_epoch = copy.deepcopy(network), loss, epoch
+            loss = float(check.loss(network, np.arange(len(check.chance)), check.chance))
+        yield loss, network
+
+
+def train_network(
+    test: str, learning: Series, checking: Series, outcomes: Outcomes, params: "LstmParams", seed: int
+) -> tuple[Array, Array]:
+    best, best_loss, best_epoch = None, np.inf, 0
+    for epoch, (loss, network) in enumerate(epochs(test, learning, checking, outcomes, params, seed)):
+        if best is None or loss < best_loss - 1e-4:
+            best, best_loss, best_epoch = network.arrays(), loss, epoch
         elif epoch - best_epoch >= params.patience:
             break
-    return best.arrays()
+    assert best
+    return best
