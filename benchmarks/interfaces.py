@@ -91,10 +91,10 @@ def commands(installation, folder):
         return path
 
     yield "import the region", ("import", folder)
-    yield "train", ("train", installation.file_of(SPEC))
+    yield "train", ("train", installation.file_of(SPEC | {"evaluation": {"test_from": "2013-01-01T00:00Z"}}))
     yield "a card", ("card", MODEL, "--out", installation.home / "card.html")
     yield "evaluate", ("evaluate", MODEL)
-    yield "drift", ("drift", MODEL, "--json")
+    yield "drift", ("drift", MODEL, "--until", AS_OF, "--json")
     yield "score everyone", ("score", MODEL, "--as-of", AS_OF, "--out", installation.home / "scores.csv")
     yield "mine", ("mine", installation.file_of(SEARCH))
     yield "replay a month's worklist", ("worklist", "replay", "--tests", "creatinine", "--since", "2014-12-01T00:00Z")

@@ -14,7 +14,7 @@ from app.training import sampling
 from app.training.cohort import build_cohort
 from app.training.order import Order
 from app.training.spec import Spec
-from tests.helpers import CATALOGUE, at, histories_of, interval, lab, obx, oru, send, trained, write
+from tests.helpers import CATALOGUE, at, histories_of, hours, interval, lab, obx, oru, send, trained, write
 from tests.test_contract import past, tables_of
 
 PEOPLE, EVERY = 6000, 30

@@ -4,6 +4,9 @@ import numpy as np
 
 from app.kernels import Array, sample
 
+# A rare outcome limits what can be learned, however many examples there are without it.
+_FOR_EACH_RARE, _QUICK = 50, 5000
+
 
 def folds_by_patient(patient: Array, label: Array, folds: int, seed: int) -> Array:
     """Each example's fold. Patients are dealt out by their rarest label, so every fold has its share."""
@@ -18,6 +21,7 @@ def folds_by_patient(patient: Array, label: Array, folds: int, seed: int) -> Arr
 def sample_by_class(label: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """At most `most` examples in order, favouring rare classes, and the share that is kept of each class."""
     counts = np.bincount(label)
+    most = min(most, max(_QUICK, _FOR_EACH_RARE * (len(label) - counts.max())))
     if len(label) <= most:
         return np.arange(len(label)), np.ones(len(counts))
     wanted = np.minimum(counts, np.maximum(most * counts // len(label), most // (2 * len(counts))))

@@ -34,10 +34,11 @@ def plan(cohort: Cohort, settings: Evaluation, seed: int) -> Plan:
     if cohort.fold is not None and len(folds := np.unique(cohort.fold)) > 1:
         return Plan(f"the cohort's {len(folds)} folds", [[cohort.fold == fold for fold in folds]])
     smallest = min(patients_by_class(patient, cohort.outcomes).values())
-    if len(cohort.histories.timelines.patient_ids) >= _LARGE_COHORT and smallest >= _LARGE_CLASS:
+    large = len(cohort.histories.timelines.patient_ids) >= _LARGE_COHORT
+    if large and smallest >= _LARGE_CLASS:
         return Plan("a fifth of the patients, held out", [[folds_by_patient(patient, label, 5, seed) == 0]])
-    count = min(settings.folds, smallest)
-    dealt = [folds_by_patient(patient, label, count, seed + repeat) for repeat in range(settings.repeats)]
+    count, repeats = min(settings.folds, smallest), settings.repeats or (1 if large else 2)
+    dealt = [folds_by_patient(patient, label, count, seed + repeat) for repeat in range(repeats)]
     scheme = f"{count}-fold cross-validation by patient" + (f", {len(dealt)} repeats" if len(dealt) > 1 else "")
     return Plan(scheme, [[folds == fold for fold in range(count)] for folds in dealt])
 

@@ -89,7 +89,7 @@ class Evaluation(Options):
 
     test_from: str | None = Field(None, description="Split by date: test on patients who enter the cohort from then.")
     folds: Annotated[int, Field(ge=2, le=20)] = 5
-    repeats: Annotated[int, Field(ge=1, le=20)] = 2
+    repeats: Annotated[int | None, Field(ge=1, le=20, description="Default: 2, or 1 from 3,000 patients.")] = None
 
 
 class Study(Options):

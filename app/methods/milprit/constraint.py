@@ -4,6 +4,7 @@ The miner lists atoms with equal intervals in one fixed order, while the express
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,14 @@ States = frozenset[int]
 
 class Constraint:
     def __init__(self, expression: Expression, atoms: list[Atom], max_level: int | None) -> None:
-        self._expression, self._max_level = expression, max_level
+        self._expression, _, self._max_level = self._made_from = expression, atoms, max_level
         self._fits = np.array([[atom.fits(mode) for mode in expression.modes] for atom in atoms], bool)
         self._fits = self._fits.reshape(len(atoms), len(expression.modes))
         self._levels = [1 + atom.constants for atom in atoms]
         self._after, self._allowed = cache(self._after_group), cache(self._allowed_after)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constraint, self._made_from  # a cluster's worker begins with empty caches
 
     def level(self, found: Frequent) -> int:
         return sum(self._levels[symbol] for symbol in found.symbols)
