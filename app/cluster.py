@@ -49,7 +49,9 @@ class Cluster:
         try:
             client = Client(address, timeout=_PATIENCE_SECONDS / 3, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError):
-            raise Unavailable("WARDCAST_DASK_ADDRESS: no Dask scheduler answers there.") from None
+            raise Unavailable(
+                "WARDCAST_DASK_ADDRESS: no Dask scheduler answers there, or TLS lacks its certificates."
+            ) from None
         with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             yield cls(client)
 
@@ -71,7 +73,8 @@ class Cluster:
             try:
                 return future.result(timeout=_PATIENCE_SECONDS / 3).open()()
             except TimeoutError:
-                self._insist_on_a_worker()
+                if not self._client.nthreads():  # one that has paused for lack of memory still counts here
+                    self._insist_on_a_worker()
             except KilledWorker:
                 raise Unavailable("A task ended several Dask workers in a row, which may lack memory.") from None
             except (CancelledError, OSError):

@@ -62,6 +62,14 @@ class TooLarge(WardcastError):
     status = 413
 
 
+class TooMany(WardcastError):
+    status = 429
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Unavailable(WardcastError):
     status = 503
 

@@ -12,9 +12,10 @@ from pydantic import AnyHttpUrl, Field, IPvAnyNetwork, SecretStr, field_validato
 
 from app.errors import InvalidInput
 from app.intake.senders import FhirSender, Hl7Sender, Sender
-from app.stored import OneOrMore, Options, read_yaml
+from app.stored import OneOrMore, Options
 from app.timeline.catalogue import folded
 from app.timeline.clock import Duration
+from app.yaml_files import read_yaml
 
 log = logging.getLogger(__name__)
 EVERY_SENDER, FHIR = "*", "fhir"

@@ -13,18 +13,37 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from app import console
-from app.api import cards, cds_hooks, feeds, fhir, health, jobs, keys, live, models, predictions, records, searches
+from app.api import (
+    cards,
+    cds_hooks,
+    feeds,
+    fhir,
+    health,
+    jobs,
+    keys,
+    live,
+    models,
+    predictions,
+    privacy,
+    records,
+    searches,
+)
 from app.api.batcher import Batcher
 from app.api.guard import SCHEME
 from app.api.problems import problem
+from app.api.rates import Rates
 from app.console.guard import unrouted
 from app.errors import Conflict, WardcastError
-from app.jobs.worker import when_parent_ends
+from app.jobs.processes import when_parent_ends
 from app.scoring.predictor import Predictor
 from app.settings import Settings, read_settings
 from app.site import Site
 
 log = logging.getLogger(__name__)
+API_ROUTERS = [
+    *(module.router for module in (records, feeds, predictions, live, models, cards, searches, jobs, keys, privacy)),
+    *(fhir.unguarded, fhir.router, cds_hooks.unguarded, cds_hooks.router, health.router),
+]
 _DESCRIPTION = """Explained predictions from a hospital's own lab results and intervals.
 
 Press **Authorize** and paste a key. Against `wardcast demo`, every example runs as it stands, from top to bottom.
@@ -40,6 +59,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             if generated := site.first_key():
                 print(f"The admin key, shown only now: {generated}", flush=True)
             app.state.site, app.state.predictor = site, Predictor(site)
+            app.state.rates = Rates(site.settings.max_requests_a_minute)
+            app.state.synthetic = site.store.records.synthetic  # an error page needs it while the database is away
             app.state.batcher = Batcher(app.state.predictor.answer)
             when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
             _warm(site, app.state.predictor)
@@ -58,9 +79,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         # Spans and logs would carry patient ids in paths and in validation errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (records, feeds, predictions, live, models, cards, searches, jobs, keys):
-        app.include_router(module.router)
-    for router in (fhir.unguarded, fhir.router, cds_hooks.unguarded, cds_hooks.router, health.router):
+    for router in API_ROUTERS:
         app.include_router(router)
     for router in console.ROUTERS:
         app.include_router(router, include_in_schema=False)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, ValidationError
@@ -22,12 +23,13 @@ class Settings(BaseSettings):
     dask_address: str | None = None
     max_body_mb: Annotated[int, Field(gt=0)] = 32
     max_upload_mb: Annotated[int, Field(gt=0)] = 2048
+    max_requests_a_minute: Annotated[int, Field(gt=0)] = 60_000
 
     @property
     def database(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return f"sqlite:///{self.home.resolve() / 'wardcast.db'}"
+        return f"sqlite:///{quote(str(self.home.resolve() / 'wardcast.db'))}"
 
 
 def read_settings() -> Settings:

@@ -1,14 +1,13 @@
 """Two kinds of plain data: options that users write, and fitted objects that save as JSON plus arrays."""
 
-from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     SerializationInfo,
@@ -19,7 +18,11 @@ from pydantic import (
 from app.errors import InvalidInput
 
 Item = TypeVar("Item")
-OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+# Without stopping at the first fault, a long faulty list would fill the memory with errors.
+Many = Annotated[list[Item], Field(fail_fast=True)]
+OneOrMore = Annotated[
+    list[Item], Field(fail_fast=True), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
 
 
 class Options(BaseModel):
@@ -33,22 +36,6 @@ class Options(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise InvalidInput.from_pydantic(error.errors(), *under) from None
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Every scalar stays text until its field reads it: YAML's own typing turns `007` into 7."""
-    try:
-        data = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except OSError as error:
-        raise InvalidInput(f"{path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}") from None
-    except yaml.YAMLError:
-        raise InvalidInput(f"{path}: not UTF-8 text") from None
-    if not isinstance(data, dict):
-        raise InvalidInput(f"{path}: expected `name: value` lines")
-    return {name: value for name, value in data.items() if value not in ("", "null", "~")}
 
 
 def _take_array(value: Any, info: ValidationInfo) -> Any:

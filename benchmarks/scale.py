@@ -29,7 +29,8 @@ def fill_worklist(site, patients):
             for n in range(first, min(first + 20_000, patients))
         ]
         site.store.database.append("worklist", Entry._fields, own)
-    site.store.database.query("ANALYZE")
+    for upkeep in ("VACUUM ANALYZE", "CHECKPOINT"):  # or they would run beside the requests
+        site.store.database.query(upkeep)
 
 
 def median_ms(request, repeats=30):

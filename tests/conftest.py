@@ -20,6 +20,15 @@ hypothesis_settings.load_profile("seeded")
 DATABASES = ["sqlite", "postgresql"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the fault and fuzz tests at full length")
+
+
+@pytest.fixture
+def soak(request):
+    return request.config.getoption("--soak")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_settings():
     """A developer's own WARDCAST_DATABASE_URL must never be written to."""

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import sqlalchemy as sa
@@ -19,3 +21,16 @@ def postgres_database():
             yield sa.make_url(CLUSTER).set(database=name).render_as_string(hide_password=False)
         finally:
             cluster.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def own_cluster():
+    """Its address, and a function that gives pg_ctl a command."""
+    script = Path(__file__).parents[1] / "scripts/with-postgres"
+    with subprocess.Popen([script, "bash", "-e"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
+
+        def run(line):
+            print(line, file=shell.stdin, flush=True)
+            return shell.stdout.readline().strip()
+
+        yield run("echo $WARDCAST_TEST_POSTGRES"), lambda command: run(f"cluster {command}; echo")

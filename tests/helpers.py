@@ -167,6 +167,11 @@ def catch_up(site):
     assert site.store.changes.backlog()[0] == 0
 
 
+def key_with(client, *roles):
+    key = client.post("/v1/keys", json={"name": "-".join(roles), "roles": roles}).json()["key"]
+    return {"Authorization": f"Bearer {key}"}
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]

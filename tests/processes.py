@@ -28,6 +28,10 @@ def running(settings, *arguments, **more):
             yield process
         finally:
             process.send_signal(signal.SIGTERM)
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
 
 
 def api(port):

@@ -89,7 +89,7 @@ def test_kdigo_stages_equal_the_definition(series):
             return kidney.NO_BASELINE
         if max(ratios) < 1.5 and not (two_days and value - min(two_days) >= 26.5):
             return 0
-        return 3 if max(ratios) >= 3 or value >= 354 else 2 if max(ratios) >= 2 else 1
+        return 3 if max(ratios) >= 3 or value >= 353.6 else 2 if max(ratios) >= 2 else 1
 
     days = sorted(series)
     found = kidney.stages(

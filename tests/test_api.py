@@ -9,10 +9,9 @@ from app.api.examples import MODELS
 from app.errors import Unavailable
 from app.store.predictions import PredictionLog
 from tests.conftest import client_for
-from tests.helpers import PATIENTS, at, finished, interval, lab
+from tests.helpers import PATIENTS, at, finished, interval, key_with, lab
 
 SECRET = "Zebedee"
-OPEN = ("/health", "/ready", "/metrics", "/fhir/metadata", "/cds-services")
 
 
 def operations(client):
@@ -20,53 +19,10 @@ def operations(client):
     return [(method, path, operation) for path, own in paths.items() for method, operation in own.items()]
 
 
-def key_with(client, *roles):
-    key = client.post("/v1/keys", json={"name": "-".join(roles), "roles": roles}).json()["key"]
-    return {"Authorization": f"Bearer {key}"}
-
-
 def ask(client, patient_id, model="smile", **more):
     return client.post(
         "/v1/predictions/ade-risk", json={"model": model, "patient_id": patient_id, "as_of": at(0), **more}
     )
-
-
-def test_every_route_needs_a_key_with_its_role(client):
-    keys = {role: key_with(client, role) for role in ("read", "review", "write", "train")}
-    allowed = {role: set() for role in keys}
-    for method, path, _ in operations(client):
-        url = re.sub(r"{\w+}", "x", path)
-        for header in ("", "Bearer wrong", "Basic x"):
-            status = client.request(method, url, headers={"Authorization": header}, content="{").status_code
-            assert status == (200 if path in OPEN else 401)
-        for role, headers in keys.items():
-            if path not in OPEN and client.request(method, url, headers=headers).status_code != 403:
-                allowed[role].add((method, path.removeprefix("/v1").split("/")[1]))
-    jobs = {("get", "jobs"), ("post", "jobs")}
-    assert allowed["write"] == {
-        *(("post", name) for name in ("records", "imports", "hl7", "messages", "fhir")),
-        *(("get", name) for name in ("feeds", "unmapped", "messages")),
-        *(("put", "fhir"), ("delete", "fhir"), ("delete", "merges")),
-        *jobs,
-    }
-    assert allowed["review"] == {
-        *((verb, name) for verb in ("get", "post") for name in ("worklist", "alerts")),
-        ("get", "feeds"),
-    }
-    assert allowed["train"] == {
-        ("get", "models"),
-        ("post", "models"),
-        *((verb, "searches") for verb in ("get", "post", "delete")),
-        *jobs,
-    }
-    assert allowed["read"] == {
-        *(("post", "predictions"), ("post", "cds-services")),
-        *(
-            ("get", name)
-            for name in ("worklist", "alerts", "feeds", "unmapped", "messages", "merges", "feedback", "fhir")
-        ),
-        *(("get", name) for name in ("patients", "predictions", "models", "searches", "jobs")),
-    }
 
 
 def test_a_revoked_key_stops_working_on_every_server(client, settings):
@@ -186,20 +142,19 @@ def test_requests_that_arrive_together_each_get_their_own_answer(served):
     assert [one["status"] for one in together[-4:]] == ["scored", 404, 404, 404]
 
 
-def test_a_prediction_reads_the_store_twice(served, monkeypatch):
+def test_a_prediction_is_one_read_and_one_write(served, monkeypatch):
     ask(served, PATIENTS[0])
     database, calls = served.app.state.site.store.database, []
-    for name in ("query", "read_rows"):
+    for name in ("query", "read", "append"):
         original = getattr(database.dialect, name)
         monkeypatch.setattr(
-            database.dialect, name, lambda *given, call=original: calls.append(given[1]) or call(*given)
+            database.dialect, name, lambda *given, call=original: calls.append(call.__name__) or call(*given)
         )
     sa.event.listen(
         database.engine, "before_cursor_execute", lambda *event: "api_keys" in event[2] or calls.append(event[2])
     )
     ask(served, PATIENTS[1])
-    reads = {call.rpartition(" WHERE ")[2] for call in calls if not call.startswith("INSERT INTO predictions")}
-    assert len(reads) == 2
+    assert calls == (["read", "append"] if database.file else ["read", "query", "append", "query"])
 
 
 def test_the_docs_load_nothing_from_outside(client):

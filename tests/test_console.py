@@ -17,9 +17,8 @@ from app.timeline import clock
 from app.timeline.relations import RELATIONS
 from app.training.spec import Spec
 from tests.conftest import client_for
-from tests.helpers import ADMIN_KEY, at, catch_up, hours, interval, lab, obx, oru, send, write
+from tests.helpers import ADMIN_KEY, at, catch_up, hours, interval, key_with, lab, obx, oru, send, write
 from tests.methods.twins import relation
-from tests.test_api import key_with
 
 
 def sign_in(client, key=ADMIN_KEY, **fields):

@@ -4,8 +4,7 @@ import json
 import pytest
 from fhir.resources.R4B import get_fhir_model_class
 
-from tests.helpers import at, configure, finished, history, message, obx, oru, segment, stamp, values
-from tests.test_api import key_with
+from tests.helpers import at, configure, finished, history, key_with, message, obx, oru, segment, stamp, values
 
 MRN = "urn:example:mrn"
 
@@ -80,7 +79,7 @@ def test_an_observation_is_corrected_retracted_and_restored(client):
     put(client, observation(5, issued=at(3), status="corrected"))
     assert values(site) == [5]
     assert client.delete("/fhir/Observation/o").status_code == 204 and values(site) == []
-    valid(client.get("/fhir/Observation/o"), 404)
+    valid(client.get("/fhir/Observation/o"), 410)
 
 
 def test_components_that_go_and_a_change_of_subject_retract(client):
@@ -365,3 +364,49 @@ def test_posted_versions_follow_a_merge_and_a_mended_time_but_not_another_code(c
     for resource in (observation(4, effectiveDateTime=at(1.1)), observation(140, code="sodium", status="corrected")):
         valid(client.post("/fhir/Observation", json=resource))
     assert values(site_of(client)) == [140, 4]
+
+
+def test_a_reference_in_a_bundle_is_resolved_once(client):
+    for id, number in (("2", "A"), ("3", "B")):
+        put(client, patient(id, number))
+    known = (entry(patient(id, n), full=f"urn:uuid:{n}", ifNoneExist=f"identifier={MRN}|{n}") for id, n in ("1A", "2B"))
+    valid(post_bundle(client, "transaction", *known, entry(observation(subject="urn:uuid:A"))))
+    assert [len(history(site_of(client), patient_id=id)["labs"]) for id in "23"] == [1, 0]
+
+
+def test_a_bundles_names_do_not_move_a_stored_result(client):
+    put(client, patient("p", "A"))
+    put(client, observation(specimen={"reference": "Specimen/s"}))
+    valid(post_bundle(client, "transaction", entry(patient("p", "B")), entry({"resourceType": "Specimen", "id": "s"})))
+    assert values(site_of(client)) == [4.0]
+
+
+@pytest.mark.parametrize("subject", ["urn:uuid:new", "Patient/p"])
+def test_what_refers_to_a_refused_patient_does_not_go_to_the_holder_of_their_id(client, subject):
+    put(client, patient("p", "A"))
+    refused = entry(patient("p", "B") | {"gender": "M"}, full="urn:uuid:new")
+    replies = valid(post_bundle(client, "batch", refused, entry(observation(subject=subject))))["entry"]
+    assert [one["response"]["status"][:3] for one in replies] == ["422", "422"] and values(site_of(client)) == []
+
+
+def test_a_result_about_a_relative_and_a_visit_to_come_are_no_records(client):
+    put(client, observation(4, "own", focus=[{"reference": "Patient/p"}, {"reference": "Device/line"}]))
+    put(client, observation(7, focus=[{"reference": "RelatedPerson/fetus"}]))
+    put(client, about("Encounter", status="in-progress", period={"start": at(1)}) | {"class": {"code": "PRENC"}})
+    assert values(site_of(client)) == [4.0] and courses(client) == []
+
+
+@pytest.mark.parametrize(("sequences", "end"), [((1, 1), 25), ((1, 2), 49)])
+def test_dosages_of_one_sequence_run_side_by_side(client, sequences, end):
+    timing = {"repeat": {"boundsDuration": {"value": 1, "code": "d", "unit": "d"}}}
+    put(client, request(dosageInstruction=[{"sequence": number, "timing": timing} for number in sequences]))
+    assert courses(client) == [("vancomycin", at(1), at(end))]
+
+
+def test_a_search_is_the_same_by_get_by_post_and_in_a_batch(client):
+    put(client, patient("p", "A,1"))
+    wanted = {"identifier": f"{MRN}|A\\,1"}
+    found = valid(client.get("/fhir/Patient", params=wanted))
+    assert found["total"] == 1 and valid(client.post("/fhir/Patient/_search", data=wanted)) == found
+    assert valid(post_bundle(client, "batch", entry(None, "GET", "Patient?_id=p")))["entry"][0]["resource"] == found
+    valid(client.get("/fhir/Patient?_id=p,q"), 400)

@@ -522,3 +522,68 @@ def test_messages_that_race_about_one_order_are_each_read_against_the_other(site
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda hour: send(site, oru(obx(hour), taken=hour)), range(24))) == {"AA"}
     assert values(site) == list(range(24))
+
+
+@pytest.mark.parametrize(
+    ("timing", "end"),
+    [
+        (["RXE||vancomycin", segment("TQ1", f6="3^d", f7=stamp(1))], 73),
+        (["RXE||vancomycin", segment("TQ1", f6="3^d", f7=stamp(1), f8=stamp(20))], 20),
+        (["RXE||vancomycin", segment("TQ1", f6="1^d", f7=stamp(1)), segment("TQ1", f6="12^h")], 37),
+        (["RXE||vancomycin", segment("TQ1", f6="1^d", f7=stamp(1)), "TQ1|2"], None),
+        ([f"RXE|^Q12H^D3^{stamp(1)}|vancomycin"], 73),
+        ([f"RXE|^Q12H^INDEF^{stamp(1)}|vancomycin"], None),
+    ],
+)
+def test_an_order_ends_when_its_duration_has_passed(site, timing, end):
+    assert send(site, message("RDE^O11", "ORC|NW|1", *timing)) == "AA"
+    assert courses(site) == [("vancomycin", at(1), at(end))]
+
+
+def test_an_order_that_was_replaced_as_requested_ends(site):
+    assert [send(site, raw) for raw in (rde("NW", 1), rde("RQ", 6))] == ["AA", "AA"]
+    assert courses(site) == [("vancomycin", at(1), at(6))]
+
+
+def test_an_admission_under_a_new_visit_number_ends_the_emergency_stay(site):
+    for raw in (
+        adt("A04", 0, "E"),
+        adt("A06", 5, admitted=5, visit="V2"),
+        adt("A03", 9, admitted=5, left=9, visit="V2"),
+    ):
+        send(site, raw)
+    assert courses(site) == [("emergency", at(0), at(5)), ("inpatient", at(5), at(9))]
+
+
+def test_a_diagnosis_with_an_identifier_is_replaced_by_its_update(site):
+    for hour, code in ((1, "N17"), (5, "N18")):
+        send(site, adt("A08", hour, more=[segment("DG1", f3=code, f20="D1")]))
+    assert [code for code, *_ in courses(site)] == ["N18"]
+
+
+@pytest.mark.parametrize(
+    ("segments", "expected"),
+    [
+        (["OBX|1|NM|2823-3^^LN||1", "ADD|2.5|mmol/L|||||F"], 12.5),
+        ([obx("", f8="HH")], "no value"),
+        ([obx("^^^POS^Positive^L", f2="CWE")], "Positive (POS)"),
+    ],
+)
+def test_a_result_in_a_rarer_form_is_not_lost(site, segments, expected):
+    assert send(site, oru(*segments)) == "AA" and values(site) == [expected]
+
+
+def test_a_text_of_several_lines_is_corrected_as_a_whole(site):
+    send(site, oru(*(obx(line, code="report", f2="TX") for line in "abc"), obx(4)))
+    send(site, oru(obx("new", "C", code="report", f2="TX"), reported=5, sent=11))
+    assert sorted(map(str, values(site))) == ["4.0", "new"]
+
+
+def test_before_version_2_5_the_error_is_in_err_1(site):
+    assert b"\rERR|^^^103&Table value not found&HL70357|" in answer(site, oru(obx(4, "?"), tail="P|2.3"))[0]
+
+
+@pytest.mark.parametrize("specimen", ["URC", "PRT", "418564007"])
+def test_a_coded_specimen_that_is_not_blood_makes_another_test(site, specimen):
+    send(site, oru(obx(40), f"SPM|1|||{specimen}"))
+    assert history(site)["labs"][0]["code"].endswith(f"({specimen.lower()})")

@@ -16,8 +16,22 @@ from app.progress import SILENT
 from app.scoring.predictor import Predictor
 from app.store.watches import Score
 from app.timeline import clock
-from tests.helpers import at, catch_up, configure, hours, interval, lab, message, obx, oru, segment, send, stamp, write
-from tests.test_api import key_with
+from tests.helpers import (
+    at,
+    catch_up,
+    configure,
+    hours,
+    interval,
+    key_with,
+    lab,
+    message,
+    obx,
+    oru,
+    segment,
+    send,
+    stamp,
+    write,
+)
 
 SECRET = "whsec_" + "c2VjcmV0" * 5
 

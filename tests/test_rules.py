@@ -27,7 +27,7 @@ def creatinine(*values, step=DAY):
         ("potassium", [2.5, 6.5, ">10"], [2.6, 6.4, "<7"]),
         ("bicarbonate", [10, "<5"], [11, "<15"]),
         ("urea", [30], [29.9]),
-        ("creatinine", [354], [353]),
+        ("creatinine", [354, 4.0 * 88.4], [353]),
     ],
 )
 def test_a_first_result_at_or_beyond_its_limit_fires(code, critical, not_critical):

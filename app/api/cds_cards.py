@@ -9,7 +9,7 @@ import orjson
 
 from app.live.advice import Estimate
 from app.store.worklist import Entry
-from app.timeline.clock import plural
+from app.timeline.clock import plural, spoken_chance
 
 _LONGEST_SUMMARY, _REASONS = 139, 5
 _ASSOCIATION = "This is an association among this hospital's past patients, and not a known effect"
@@ -53,10 +53,6 @@ def _points(estimate: Estimate) -> list[str]:
     return found + [f"Caution: {one['text']}" for one in estimate.prediction["cautions"]]
 
 
-def _percent(risk: float) -> str:
-    return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
-
-
 def chart_cards(critical: list[Entry], estimates: list[Estimate]) -> Iterator[Card]:
     for entry in critical:
         rules = orjson.loads(entry.body)["rules"]
@@ -69,7 +65,7 @@ def chart_cards(critical: list[Entry], estimates: list[Estimate]) -> Iterator[Ca
             dict.fromkeys(points),
         )
     for one in (one for one in estimates if one.warns and one.risk is not None):
-        summary = f"Raised risk of {one.watched.outcome}: {_percent(one.risk or 0)}"
+        summary = f"Raised risk of {one.watched.outcome}: {spoken_chance(one.risk or 0)}"
         yield _card(
             one.prediction["id"],
             "warning",
@@ -104,6 +100,6 @@ def order_cards(estimates: list[Estimate], unread: int) -> Iterator[Card]:
                 "That does not mean that the risk is low.",
             )
         else:
-            summary = f"In patients like this, {one.drug} is associated with {outcome} in {_percent(one.risk)}"
+            summary = f"In patients like this, {one.drug} is associated with {outcome} in {spoken_chance(one.risk)}"
             closing = f"Estimated as if the order began now. {_ASSOCIATION} of the drug."
             yield _card(about, "warning" if one.warns else "info", summary, source, _points(one), closing)

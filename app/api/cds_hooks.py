@@ -27,6 +27,7 @@ from app.site import Site
 from app.store.advice import Advice, Feedback
 from app.store.ids import new_id
 from app.store.keys import Key
+from app.stored import Many
 from app.timeline import clock
 
 
@@ -57,7 +58,7 @@ class Entry(BaseModel):
 
 
 class Bundle(BaseModel):
-    entry: Annotated[list[Entry], Field(max_length=_MOST_ORDERS)] = []
+    entry: Annotated[Many[Entry], Field(max_length=_MOST_ORDERS)] = []
 
 
 class Context(BaseModel):
@@ -89,7 +90,7 @@ class Reaction(BaseModel):
 
 
 class Reactions(BaseModel):
-    feedback: Annotated[list[Reaction], Field(max_length=1000)]
+    feedback: Annotated[Many[Reaction], Field(max_length=1000)]
 
 
 @unguarded.get("/cds-services", summary="Discovery")
@@ -116,7 +117,7 @@ def advise(
         _patient_id(site, shelf, call),
         Adviser(site, request.app.state.predictor, key_of(request).name, now),
     )
-    patient_id = site.store.merges.survivors([patient_id]).get(patient_id, patient_id)
+    patient_id = site.store.merges.survivor(patient_id)
     if id == "order-sign":
         drugs = list(_drafted(site, shelf, call))
         cards = list(order_cards(adviser.before_ordering(patient_id, list(filter(None, drugs))), drugs.count(None)))
@@ -124,7 +125,9 @@ def advise(
         critical = site.store.worklist.page(1000, None, patient_id=patient_id, level="critical")
         newest = sorted(critical, key=lambda entry: -entry.time)[:_MOST_CRITICAL]
         cards = list(chart_cards(newest, adviser.estimates(patient_id)))
-    site.store.advice.shown([Advice(card.content["uuid"], id, patient_id, card.about, now) for card in cards])
+    with site.store.database.gathering():
+        site.store.audit.note(f"asked for {id} cards", [patient_id])
+        site.store.advice.shown([Advice(card.content["uuid"], id, patient_id, card.about, now) for card in cards])
     return {"cards": [card.content for card in cards]}
 
 

@@ -83,7 +83,7 @@ def replay_messages(
     "/messages/{id}/raw", summary="A message as it arrived", response_class=Response, openapi_extra=needs("read")
 )
 def raw(request: Request, id: Id) -> Response:
-    message = site_of(request).store.messages.get(id)
+    message = replay.as_it_arrived(site_of(request), id)
     return Response(message.raw, media_type="application/json" if message.sender == FHIR else _HL7)
 
 

@@ -1,21 +1,28 @@
 """FHIR R4: resources in, RiskAssessments out."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from email.utils import formatdate
+from functools import partial
+from itertools import compress
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 import orjson
-from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi import APIRouter, Body, HTTPException, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 
 from app.api import examples, fhir_replies
 from app.api.fhir_replies import FHIR_JSON, Content
-from app.api.guard import Filter, guarded_router, insist_on, key_of, needs, site_of
+from app.api.guard import Filter, GuardedRoute, body_of, insist_on, key_of, needs, site_of
 from app.api.jobs import Job
 from app.api.records import moment_in_query, queue_upload
 from app.errors import InvalidInput, NotFound
 from app.feeds import bundles
 from app.feeds.fhir import Intake, unstored
+from app.feeds.mentions import in_resource
+from app.feeds.storing import Result, until_not_overtaken
 from app.intake.draft import Refusal
 from app.intake.fhir.models import MODELS, Identifier, Reference
 from app.intake.fhir.naming import valid_id
@@ -23,18 +30,35 @@ from app.intake.fhir.references import Shelf
 from app.interfaces import FHIR
 from app.live.advice import Adviser
 from app.live.watched import Watched
+from app.store.resources import Kept
 from app.timeline import clock
 
-unguarded, router = APIRouter(prefix="/fhir", tags=["FHIR"]), guarded_router("FHIR", "/fhir")
+
+class _Reply(JSONResponse):
+    media_type = FHIR_JSON
+
+
+_OUTCOME: Any = {
+    "default": {"description": "An OperationOutcome", "content": {FHIR_JSON: {"schema": {"type": "object"}}}}
+}
+unguarded, router = (
+    APIRouter(prefix="/fhir", tags=["FHIR"], route_class=kind, responses=_OUTCOME, default_response_class=_Reply)
+    for kind in (APIRoute, GuardedRoute)
+)
 Type = Annotated[str, Path(openapi_examples=examples.one("Observation"))]
 Id = Annotated[str, Path(pattern=r"^[\w.-]{1,64}$", openapi_examples=examples.one("example"))]
 Resource = Annotated[Content, Body(openapi_examples=examples.one(examples.OBSERVATION))]
 _NDJSON = {"schema": {"type": "string"}, "example": orjson.dumps(examples.OBSERVATION).decode()}
+_BULK_TYPES = ("application/fhir+ndjson", "application/octet-stream")
 _PRESENTATION = ("_format", "_pretty", "_count", "_total", "_totalMethod")
 
 
 def _reply(content: Content, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(orjson.dumps(content), status, headers, FHIR_JSON)
+
+
+def _version(kept: Kept) -> dict[str, str]:
+    return {"ETag": f'W/"{kept.version}"', "Last-Modified": formatdate(kept.updated_at / clock.SECOND, usegmt=True)}
 
 
 def _base(request: Request) -> str:
@@ -56,32 +80,42 @@ def _search(request: Request) -> str:
     return urlencode([pair for pair in request.query_params.multi_items() if pair[0] not in _PRESENTATION])
 
 
-@contextmanager
-def _intake(request: Request, content: Content | None) -> Iterator[Intake]:
-    """Commits at its end. Content that a mapping or a missing resource may be to blame for is kept."""
+def _taken(request: Request, content: Content | None, take: Callable[[Intake], Result]) -> Result:
+    """Takes and commits. Content that a mapping or a missing resource may be to blame for is kept."""
     site = site_of(request)
     site.store.messages.heard(FHIR, clock.now())
-    try:
-        yield (intake := Intake(site, reported=True, own_base=_base(request)))
+
+    def attempt() -> Result:
+        result = take(intake := Intake(site, reported=True, own_base=_base(request)))
         intake.commit()
+        return result
+
+    try:
+        return until_not_overtaken(attempt)
     except InvalidInput as error:
         if content and bundles.status_of(error) == 422:
             site.store.messages.keep([unstored(content, "failed", error, True)])
         raise
 
 
+def _note_read(request: Request, resources: Iterable[Kept]) -> None:
+    site = site_of(request)
+    site.store.audit.note("read a resource", (name for kept in resources for name in in_resource(site, kept)))
+
+
 def _write(request: Request, type: str, id: str | None, content: Content | None) -> Response:
     url = _kept_type(type) + (f"/{id}" if id else "" if request.method == "POST" else f"?{_search(request)}")
     conditions = {"ifNoneExist": request.headers.get("if-none-exist"), "ifMatch": request.headers.get("if-match")}
     asked = bundles.Request.model_validate({"method": request.method, "url": url, **conditions})
-    with _intake(request, content and ({"id": id} if id else {}) | content) as intake:
-        result = bundles.perform(intake, asked, content)
+    as_sent = content and ({"id": id} if id else {}) | content
+    result = _taken(request, as_sent, lambda intake: bundles.perform(intake, asked, content))
     if not result.done:
         return Response(status_code=204)
     kept = result.done.kept
-    headers = {"Location": f"{_base(request)}/{type}/{kept.id}/_history/{kept.version}", "ETag": f'W/"{kept.version}"'}
+    headers = {"Location": f"{_base(request)}/{type}/{kept.id}/_history/{kept.version}", **_version(kept)}
     # A key that may only write is shown only what it sent.
     own = result.done.effect != "unchanged" or key_of(request).allows("read")
+    _note_read(request, [kept] * (own and result.done.effect == "unchanged"))
     shown = fhir_replies.stored(kept) if own and kept.body else (content or {}) | {"id": kept.id}
     return _reply(shown, result.status, headers)
 
@@ -97,12 +131,17 @@ def take_bundle(
     request: Request, content: Annotated[Content, Body(openapi_examples=examples.one(examples.BUNDLE))]
 ) -> Response:
     """A collection, a search set, a document or a message is taken as a batch of its resources."""
-    with _intake(request, content) as intake:
+
+    def take(intake: Intake) -> tuple[bundles.Bundle, list[bool], list[bundles.Result]]:
         bundle = bundles.read_bundle(content)
         reads = [bool(entry.request and entry.request.method in ("GET", "HEAD")) for entry in bundle.entry]
         if any(reads):
             insist_on(key_of(request), "read")
-        results = bundles.take_bundle(intake, bundle)
+        return bundle, reads, bundles.take_bundle(intake, bundle)
+
+    bundle, reads, results = _taken(request, content, take)
+    _note_read(request, (one.done.kept for one in compress(results, reads) if one.done))
+    _note_read(request, (kept for one in results for kept in one.matches or ()))
     failed = zip(bundle.entry, results, strict=True)
     site_of(request).store.messages.keep(
         [
@@ -112,7 +151,9 @@ def take_bundle(
         ]
     )
     kind = "transaction-response" if bundle.type == "transaction" else "batch-response"
-    return _reply(fhir_replies.bundle(kind, list(map(fhir_replies.response_entry, results, reads))))
+    return _reply(
+        fhir_replies.bundle(kind, list(map(partial(fhir_replies.response_entry, _base(request)), results, reads)))
+    )
 
 
 @router.post(
@@ -120,7 +161,8 @@ def take_bundle(
     summary="Bulk NDJSON, plain or gzipped",
     status_code=202,
     response_model=Job,
-    openapi_extra=needs("write", requestBody={"required": True, "content": {"application/fhir+ndjson": _NDJSON}}),
+    response_class=JSONResponse,
+    openapi_extra=needs("write", requestBody={"required": True, "content": dict.fromkeys(_BULK_TYPES, _NDJSON)}),
 )
 async def bulk(request: Request) -> Response:
     """The body is the file itself. The reply is a job, as for any upload."""
@@ -198,9 +240,20 @@ def update(request: Request, type: Type, id: Id, content: Resource) -> Response:
 
 @router.get("/{type}", include_in_schema=False, openapi_extra=needs("read"))
 def search(request: Request, type: Type) -> Response:
-    shelf = _shelf(request)
-    found = (shelf.get(type, id) for id in shelf.search(_kept_type(type), _search(request)))
-    return _reply(fhir_replies.matches(_base(request), [fhir_replies.stored(kept) for kept in found if kept]))
+    found = _shelf(request).matches(_kept_type(type), _search(request))
+    _note_read(request, found)
+    return _reply(fhir_replies.matches(_base(request), list(map(fhir_replies.stored, found))))
+
+
+@router.post("/{type}/_search", include_in_schema=False, openapi_extra=needs("read"))
+async def search_by_form(request: Request, type: Type) -> Response:
+    """So that an identifier need not be in an address."""
+    query = b"&".join(filter(None, (request.scope["query_string"], await body_of(request))))
+    asked = Request({**request.scope, "query_string": query})
+    if type == "RiskAssessment":
+        given = (asked.query_params.get(name) for name in ("patient", "subject", "method", "date"))
+        return await run_in_threadpool(assess, asked, *given)
+    return await run_in_threadpool(search, asked, type)
 
 
 @router.get("/{type}/{id}/_history/{version}", include_in_schema=False, openapi_extra=needs("read"))
@@ -209,9 +262,12 @@ def search(request: Request, type: Type) -> Response:
 )
 def read(request: Request, type: Type, id: Id) -> Response:
     kept = _shelf(request).get(_kept_type(type), id)
+    if kept and kept.version and not kept.body:
+        raise HTTPException(410, "The resource has been deleted.")
     if not (kept and kept.body) or request.path_params.get("version", str(kept.version)) != str(kept.version):
         raise NotFound("There is no such resource. Only the newest version of each is kept.")
-    return _reply(fhir_replies.stored(kept), headers={"ETag": f'W/"{kept.version}"'})
+    _note_read(request, [kept])
+    return _reply(fhir_replies.stored(kept), headers=_version(kept))
 
 
 @router.delete("/{type}", include_in_schema=False, openapi_extra=needs("write"))

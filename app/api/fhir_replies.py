@@ -14,7 +14,7 @@ from app.timeline import clock
 FHIR_JSON = "application/fhir+json"
 Content = dict[str, Any]
 _ISSUES = {401: "login", 403: "forbidden", 404: "not-found", 405: "not-supported", 409: "conflict", 413: "too-long"}
-_ISSUES |= {500: "exception", 503: "transient"}
+_ISSUES |= {410: "deleted", 429: "throttled", 500: "exception", 503: "transient"}
 _PHRASES = {200: "OK", 201: "Created", 204: "No Content", 400: "Bad Request", 404: "Not Found"}
 _PHRASES |= {412: "Precondition Failed", 422: "Unprocessable Entity"}
 _STATED_ON = "2027-01-02"
@@ -46,8 +46,10 @@ def matches(base: str, resources: list[Content]) -> Content:
     return bundle("searchset", entries, total=len(entries))
 
 
-def response_entry(result: Result, with_resource: bool) -> Content:
+def response_entry(base: str, result: Result, with_resource: bool) -> Content:
     response: Content = {"status": f"{result.status} {_PHRASES[result.status]}"}
+    if result.matches is not None:
+        return {"response": response, "resource": matches(base, list(map(stored, result.matches)))}
     if result.error:
         response["outcome"] = outcome(result.status, str(result.error), result.error)
     elif not result.done and result.status == 200:

@@ -1,7 +1,7 @@
-"""What every guarded route does first: check the key and its role, then read a body of bounded size."""
+"""What every guarded route does first: check the key, its rate and its role, then read a body of bounded size."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Annotated, Any
 
 import orjson
@@ -13,12 +13,15 @@ from starlette.requests import ClientDisconnect
 
 from app.api import metrics
 from app.api.problems import documented, problem
+from app.api.rates import Rates
 from app.errors import Fault, Forbidden, InvalidInput, TooLarge, Unauthorized
 from app.site import Site
+from app.store.audit import acting
 from app.store.keys import Key, Role
 from app.stored import Options
 
 SCHEME = "key"
+MAX_VALUES, MAX_FIELDS = 3_000_000, 1000
 
 
 def needs(*roles: Role, **extra: Any) -> dict[str, Any]:
@@ -77,6 +80,10 @@ class _JsonRequest(Request):
     @classmethod
     async def of(cls, request: Request) -> "_JsonRequest":
         body = await body_of(request)
+        if (
+            values := sum(map(body.count, (b",", b"[", b"{")))
+        ) > MAX_VALUES:  # each costs far more memory than its bytes
+            raise TooLarge(f"The body has over {MAX_VALUES:,} values, which is the limit. Send it in parts.")
         others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
         request.scope["headers"] = [*others, (b"content-type", b"application/json")]
         read = cls(request.scope, request.receive)
@@ -87,7 +94,19 @@ class _JsonRequest(Request):
             raise InvalidInput.at(
                 Fault("body", f"is not valid JSON at {place} (NaN and Infinity are not JSON)")
             ) from None
+        if values > MAX_FIELDS and _has_wide_object(read._json):
+            raise TooLarge(f"An object in the body has over {MAX_FIELDS:,} fields, which is the limit.")
         return read
+
+
+def _has_wide_object(content: Any) -> bool:
+    unvisited = [content]
+    while unvisited:
+        if isinstance(node := unvisited.pop(), dict) and len(node := node.values()) > MAX_FIELDS:
+            return True
+        if isinstance(node, Iterable) and not isinstance(node, str):
+            unvisited += [child for child in node if type(child) in (dict, list)]
+    return False
 
 
 def bearer(request: Request) -> str:
@@ -95,10 +114,26 @@ def bearer(request: Request) -> str:
     return secret.strip() if scheme.lower() == "bearer" else ""
 
 
+def rates_of(request: Request) -> Rates:
+    return request.app.state.rates
+
+
+async def key_with(request: Request, secret: str) -> Key | None:
+    """An address that has tried too many wrong keys can go on only with those that have been in use."""
+    keys, wrong_keys = site_of(request).store.keys, rates_of(request).wrong_keys
+    if (key := keys.recall(secret)) or not secret:
+        return key
+    address = request.client.host if request.client else ""
+    if not keys.has_accepted(secret):
+        wrong_keys.check(address)
+    if not (key := await run_in_threadpool(keys.look_up, secret)):
+        wrong_keys.spend(address)
+    return key
+
+
 class GuardedRoute(APIRoute):
     async def authenticate(self, request: Request) -> Key:
-        keys, secret = site_of(request).store.keys, bearer(request)
-        if secret and (key := keys.recall(secret) or await run_in_threadpool(keys.look_up, secret)):
+        if key := await key_with(request, bearer(request)):
             return key
         raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`.")
 
@@ -111,9 +146,12 @@ class GuardedRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             began = time.perf_counter()
             try:
-                request.scope["key"] = await self.authenticate(request)
-                insist_on(key_of(request), *roles)
-                response = await handle(await _JsonRequest.of(request) if self.body_field else request)
+                key = request.scope["key"] = await self.authenticate(request)
+                (allowance := rates_of(request).requests).check(key.name)
+                allowance.spend(key.name)
+                insist_on(key, *roles)
+                with acting(key.name):
+                    response = await handle(await _JsonRequest.of(request) if self.body_field else request)
             except ClientDisconnect:
                 response = Response(status_code=400)
             except Exception as error:  # not left to the server, which would log its message

@@ -94,6 +94,7 @@ def rejected_rows(request: Request, id: JobId, part: Annotated[int, Query(ge=0, 
     reports = (job["result"] or {}).get("parts") or [job["result"] or {}]
     if part >= len(reports) or "rejected_rows" not in reports[part]:
         raise NotFound("This job has no rejected rows, or has not finished.")
+    site_of(request).store.audit.note(f"read the rejected rows of the job {job['id']}")
     headers = {"Content-Disposition": 'attachment; filename="rejected.csv"'}
     return StreamingResponse(
         site_of(request).store.jobs.attachment(job["id"], f"{REJECTED}{part}"), 200, headers, "text/csv"

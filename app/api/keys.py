@@ -9,6 +9,7 @@ from app.api import examples
 from app.api.guard import Page, guarded_router, needs, site_of
 from app.store.keys import Role
 from app.stored import OneOrMore, Options
+from app.timeline.clock import Duration
 
 router = guarded_router("keys")
 _EXAMPLE = "lab-feed"
@@ -17,6 +18,7 @@ _EXAMPLE = "lab-feed"
 class NewKey(Options):
     name: str
     roles: Annotated[OneOrMore[Role], Field(min_length=1)]
+    expires_in: Duration | None = Field(None, description="Such as P90D. Default: never.")
 
 
 @router.post("/keys", summary="Create a key; it is shown only now", status_code=201, openapi_extra=needs("admin"))
@@ -24,7 +26,9 @@ def create_key(
     request: Request,
     body: Annotated[NewKey, Body(openapi_examples=examples.one({"name": _EXAMPLE, "roles": ["write"]}))],
 ) -> dict[str, Any]:
-    return body.model_dump() | {"key": site_of(request).store.keys.create(body.name, body.roles)}
+    keys = site_of(request).store.keys
+    secret = keys.create(body.name, body.roles, body.expires_in)
+    return next(key for key in keys.all() if key["name"] == body.name) | {"key": secret}
 
 
 @router.get("/keys", summary="Keys by name", openapi_extra=needs("admin"))

@@ -73,7 +73,7 @@ class Worklist(BaseModel):
 
 
 def _of_survivor(site: Site, patient_id: str | None) -> dict[str, str | None]:
-    return {"patient_id": patient_id and site.store.merges.survivors([patient_id]).get(patient_id, patient_id)}
+    return {"patient_id": patient_id and site.store.merges.survivor(patient_id)}
 
 
 @router.get(

@@ -20,7 +20,7 @@ from app.intake.tables import Sheet, parse_tables
 from app.methods import AUTO
 from app.scoring.predictor import Question
 from app.site import Site
-from app.stored import Options
+from app.stored import Many, Options
 from app.timeline import clock
 from app.timeline.records import INTERVALS, LABS, PATIENTS, Records
 
@@ -30,8 +30,8 @@ MAX_BATCH = 10_000
 
 class InlineHistory(Options):
     patient: PatientRow | None = None
-    labs: Annotated[list[LabRow], Field(max_length=MAX_ROWS)] = []
-    intervals: Annotated[list[IntervalRow], Field(max_length=MAX_ROWS)] = []
+    labs: Annotated[Many[LabRow], Field(max_length=MAX_ROWS)] = []
+    intervals: Annotated[Many[IntervalRow], Field(max_length=MAX_ROWS)] = []
     as_of: Time = Field(None, description="Given by the history route; the request's own `as_of` wins.")
 
 
@@ -53,7 +53,7 @@ class Example(TypedDict, total=False):
 
 class Batch(Options):
     model: str
-    examples: Annotated[list[Example], Field(max_length=MAX_BATCH)]
+    examples: Annotated[Many[Example], Field(max_length=MAX_BATCH)]
     explain: bool = True
 
 

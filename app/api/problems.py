@@ -1,5 +1,6 @@
 """Every error leaves as RFC 9457 problem details, or an OperationOutcome, and echoes nothing that was sent."""
 
+import errno
 import logging
 from http import HTTPStatus
 from typing import Any
@@ -50,6 +51,8 @@ def explained(error: Exception) -> tuple[int, str, Exception]:
         return error.status, str(error), error
     if isinstance(error, HTTPException):
         return error.status_code, error.detail, error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        return 503, f"A file could not be written: {error.strerror}.", error
     log.error("A request failed: %s", trace_without_data(error))
     return 500, "An unexpected error; the server's log has the trace.", error
 
@@ -57,6 +60,8 @@ def explained(error: Exception) -> tuple[int, str, Exception]:
 async def problem(request: Request, error: Exception) -> Response:
     status, detail, error = explained(error)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if status in (429, 503):
+        headers["Retry-After"] = str(getattr(error, "retry_after", 2))
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if request.url.path.removeprefix(request.scope.get("root_path", "")).split("/")[1:2] == ["fhir"]:

@@ -20,7 +20,7 @@ from app.intake.tables import parse_tables
 from app.jobs.tasks import IMPORT
 from app.scoring.trends import trend_of
 from app.site import Site
-from app.stored import Options
+from app.stored import Many, Options
 from app.timeline import clock
 from app.timeline.chart import chart
 
@@ -28,9 +28,9 @@ router = guarded_router("records")
 
 
 class NewRecords(Options):
-    patients: Annotated[list[PatientRow], Field(max_length=MAX_ROWS)] = []
-    labs: Annotated[list[LabRow], Field(max_length=MAX_ROWS)] = []
-    intervals: Annotated[list[IntervalRow], Field(max_length=MAX_ROWS)] = []
+    patients: Annotated[Many[PatientRow], Field(max_length=MAX_ROWS)] = []
+    labs: Annotated[Many[LabRow], Field(max_length=MAX_ROWS)] = []
+    intervals: Annotated[Many[IntervalRow], Field(max_length=MAX_ROWS)] = []
 
 
 class Moment(Options):
@@ -125,6 +125,7 @@ def history(
     timelines = site.store.records.read([cells.field("patient_id", cells.text, patient_id)], with_text=True)
     if timelines.unknown:
         raise NotFound("There is no patient with that id.")
+    site.store.audit.note("read the history", timelines.patient_ids)
     return json_response(chart(timelines, 0, clock.now() if when is None else when))
 
 

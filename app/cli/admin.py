@@ -9,11 +9,12 @@ from app.settings import read_settings
 from app.site import Site
 from app.store.keys import Role
 from app.stored import Options
-from app.timeline.clock import Delay
+from app.timeline.clock import Delay, Duration
 
 
-class _Delayed(Options):
-    tau: Delay | None
+class _Durations(Options):
+    tau: Delay | None = None
+    expires_in: Duration | None = None
 
 
 def show_models(as_json: bool, only: str | None = None) -> None:
@@ -47,24 +48,23 @@ def change_model(change: Literal["promote", "roll_back", "retire"], reference: s
 
 def watch_model(reference: str, mode: Watch, tau: str | None) -> None:
     with Site(read_settings()) as site:
-        site.registry.set_watch(reference, mode, _Delayed.parse({"tau": tau}).tau)
+        site.registry.set_watch(reference, mode, _Durations.parse({"tau": tau}).tau)
     show_models(as_json=False, only=reference.partition("@")[0])
 
 
 def show_keys() -> None:
     with Site(read_settings()) as site:
         keys = site.store.keys.all()
-    rows = [
-        (key["name"], " ".join(key["roles"]), key["created_at"][:10], (key["revoked_at"] or "")[:10]) for key in keys
-    ]
-    print_table(("key", "roles", "created", "revoked"), rows)
+    days = ("created_at", "expires_at", "revoked_at")
+    rows = [(key["name"], " ".join(key["roles"]), *((key[day] or "")[:10] for day in days)) for key in keys]
+    print_table(("key", "roles", "created", "expires", "revoked"), rows)
 
 
-def create_key(name: str, roles: list[Any]) -> None:
+def create_key(name: str, roles: list[Any], expires_in: str | None) -> None:
     if not set(roles) <= set(get_args(Role)):
         raise InvalidInput(f"--role: choose from {', '.join(get_args(Role))}.")
     with Site(read_settings()) as site:
-        print(site.store.keys.create(name, roles))
+        print(site.store.keys.create(name, roles, _Durations.parse({"expires_in": expires_in}).expires_in))
 
 
 def revoke_key(name: str) -> None:

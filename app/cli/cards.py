@@ -11,8 +11,8 @@ from app.cards.heading import headed
 from app.cli.display import print_cohort, print_json, print_table
 from app.cli.running import check_out, run_jobs, table_opener
 from app.intake.cells import DateOrder
-from app.intake.importer import private_file
 from app.jobs.tasks import DRIFT, EVALUATE
+from app.private import private_file
 from app.settings import read_settings
 from app.site import Site
 from app.training.drift import drift_order

@@ -16,10 +16,10 @@ from app.cli.serving import address, run_server
 from app.discovery.spec import search_kind
 from app.errors import Conflict
 from app.feeds.synthetic import synthetic_feed
-from app.intake.importer import private_file
 from app.intake.synthetic import hospital
 from app.intake.tables import parse_tables
 from app.jobs.tasks import SEARCH, TRAIN
+from app.private import private_file, private_folder
 from app.settings import read_settings
 from app.site import Site
 from app.store.records import SYNTHETIC_PREFIX
@@ -67,7 +67,7 @@ def _isolate(folder: Path, database_url: str | None) -> str:
     if not key_file.exists():
         if folder.exists() and any(folder.iterdir()):
             raise Conflict(f"{folder} is not empty. The synthetic hospital needs a folder of its own.")
-        folder.mkdir(parents=True, exist_ok=True)
+        private_folder(folder)
         with private_file(key_file) as file:
             file.write(f"wc_{secrets.token_hex(24)}".encode())
     key = os.environ.get("WARDCAST_ADMIN_KEY") or key_file.read_text()

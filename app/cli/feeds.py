@@ -34,7 +34,7 @@ def show_messages(states: Sequence[str], sender: str | None, limit: int, as_json
 
 def show_raw(id: str) -> None:
     with Site(read_settings()) as site:
-        raw = site.store.messages.get(id).raw
+        raw = replay.as_it_arrived(site, id).raw
     if sys.stdout.isatty():  # a terminal would overwrite each segment with the next, and obey control codes
         raw = b"\n".join(line.translate(None, bytes(range(32))) for line in raw.splitlines()) + b"\n"
     sys.stdout.buffer.write(raw)
@@ -48,7 +48,7 @@ def show_unmapped(as_json: bool) -> None:
 
 def run_replay(ids: list[str], sender: str | None) -> bool:
     with Site(read_settings()) as site, progress_bar("replaying") as progress:
-        summary = replay.replay(site, replay.Replay(ids=ids, sender=sender), progress)
+        summary = replay.replay(site, replay.Replay.parse({"ids": ids, "sender": sender}), progress)
     print(f"{summary['remapped']:,} records remapped")
     print(f"{summary['stored']:,} messages stored, {summary['unchanged']:,} unchanged, {summary['rejected']:,} failing")
     for fault in summary["faults"]:

@@ -12,9 +12,9 @@ from app.feeds.files import turn
 from app.feeds.importing import SUFFIXES, Importer, Part
 from app.feeds.summary import MessageSummary
 from app.intake.cells import DateOrder
-from app.intake.importer import private_file
 from app.intake.mappings import read_mapping
 from app.intake.summary import ImportSummary
+from app.private import private_file, private_folder
 from app.settings import read_settings
 from app.site import Site
 
@@ -57,7 +57,7 @@ def _import(part: Part, path: Path, folder: Path) -> tuple[ImportSummary | Messa
     target = next(choice for choice in choices if not choice.exists())  # an earlier one may be half mended
 
     def open_target() -> IO[bytes]:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        private_folder(folder)
         return private_file(target)
 
     with progress_bar(path.name) as progress:

@@ -200,6 +200,29 @@ def trend(
     show_trend(patient_id, code, as_of, at, coverage)
 
 
+@cli.command()
+def audit(
+    patient: Annotated[str | None, typer.Option(help="Only this patient.")] = None,
+    who: Annotated[str | None, typer.Option(help="Only this key.")] = None,
+    since: Annotated[str | None, typer.Option(help="Only from this time.")] = None,
+    until: Annotated[str | None, typer.Option(help="Only up to this time.")] = None,
+    limit: Limit = 50,
+    json: Json = False,
+) -> None:
+    """Show who read or changed which patient, newest first."""
+    from app.cli.privacy import show_audit
+
+    show_audit(patient, who, since, until, limit, json)
+
+
+@cli.command()
+def erase(patient_id: str, yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False) -> None:
+    """Remove a patient's records, raw messages, predictions and alerts, for good."""
+    from app.cli.privacy import erase_patient
+
+    erase_patient(patient_id, yes)
+
+
 @searches.callback(invoke_without_command=True)
 def list_searches(context: typer.Context) -> None:
     if not context.invoked_subcommand:
@@ -290,12 +313,14 @@ def list_keys(context: typer.Context) -> None:
 
 @keys.command()
 def create(
-    name: str, role: Annotated[list[str], typer.Option(help="read, review, write, train or admin; repeat for more.")]
+    name: str,
+    role: Annotated[list[str], typer.Option(help="read, review, write, train or admin; repeat for more.")],
+    expires_in: Annotated[str | None, typer.Option(help="Such as P90D. [default: never]")] = None,
 ) -> None:
     """Create a key, and print it this once."""
     from app.cli.admin import create_key
 
-    create_key(name, role)
+    create_key(name, role, expires_in)
 
 
 @keys.command()

@@ -8,16 +8,16 @@ from app.cli.running import check_out, run_jobs, table_opener
 from app.discovery.results import matches, pattern_table
 from app.discovery.spec import search_kind
 from app.intake import cells
-from app.intake.importer import private_file
 from app.intake.spreadsheet import write_table
 from app.jobs.tasks import SEARCH
+from app.private import private_file
 from app.scoring.trends import trend_of
 from app.settings import read_settings
 from app.site import Site
 from app.store.searches import Sort
-from app.stored import read_yaml
 from app.timeline import clock
 from app.training.order import Order
+from app.yaml_files import read_yaml
 
 
 def run_mining(path: Path, out: Path | None, encoding: str, dates: cells.DateOrder | None) -> None:

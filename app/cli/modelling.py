@@ -9,20 +9,20 @@ from app.cli.running import check_out, run_jobs, table_opener
 from app.intake import cells
 from app.intake.cells import DateOrder
 from app.intake.files import TableFile
-from app.intake.importer import private_file
 from app.intake.listing import Listing
 from app.intake.spreadsheet import write_table
 from app.jobs.tasks import DRY_RUN, TRAIN
 from app.parallel import on_cluster
+from app.private import private_file
 from app.scoring.export import score_table
 from app.scoring.predictor import Predictor
 from app.settings import read_settings
 from app.site import Site
-from app.store.database import COMMAND_LINE
-from app.stored import read_yaml
+from app.store.audit import actor
 from app.timeline import clock
 from app.training.order import Order
 from app.training.spec import Spec
+from app.yaml_files import read_yaml
 
 
 def run_training(path: Path, dry_run: bool, encoding: str, dates: DateOrder | None, as_json: bool) -> None:
@@ -57,7 +57,7 @@ def run_scoring(
         else:
             when = cells.field("--as-of", cells.instant, as_of, style) if as_of else clock.now()
             examples = Listing(patient_ids := site.store.records.patient_ids(), [when] * len(patient_ids))
-        parts = Predictor(site).batch(served, examples, COMMAND_LINE, False, progress)
+        parts = Predictor(site).batch(served, examples, actor(), False, progress)
         table = score_table(parts, served.model.classes, as_parquet)
     with private_file(out) as file:
         write_table(table, file, as_parquet)

@@ -13,13 +13,13 @@ from app.intake.files import TableFile
 from app.intake.tables import Sheet
 from app.jobs.worker import Worker
 from app.site import Site
-from app.store.database import COMMAND_LINE
+from app.store.audit import actor
 
 
 def run_jobs(site: Site, kind: str, payloads: Sequence[dict[str, Any]], title: str) -> list[dict[str, Any]]:
     """Queue jobs, work on them unless another worker gets there first, and return their results."""
     jobs = site.store.jobs
-    ids = [jobs.submit(kind, payload, COMMAND_LINE) for payload in payloads]
+    ids = [jobs.submit(kind, payload, actor()) for payload in payloads]
     with ExitStack() as stack, progress_bar(title) as progress:
         for job_id in ids:
             stack.enter_context(Worker(site, only=job_id).in_background())

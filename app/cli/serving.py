@@ -13,10 +13,13 @@ import uvicorn
 
 from app.errors import Unavailable
 from app.feeds.mllp import Listener
+from app.jobs.processes import start_logging
 from app.jobs.watching import watching
-from app.jobs.worker import Worker, start_logging
+from app.jobs.worker import Worker
 from app.settings import read_settings
 from app.site import Site
+
+MAX_CONNECTIONS, _GRACE_SECONDS = 2000, 60
 
 
 def address(host: str, port: int) -> str:
@@ -77,6 +80,8 @@ def run_server(
             access_log=False,
             log_level="warning",
             server_header=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
             timeout_worker_healthcheck=60,
         )
 

@@ -6,7 +6,7 @@ from app.api import records
 from app.api.feeds import Id
 from app.api.guard import key_of, needs, site_of
 from app.console.guard import console_router, see
-from app.console.models import submitted
+from app.console.jobs import submitted
 from app.console.pages import page
 from app.errors import InvalidInput
 from app.feeds import replay

@@ -8,11 +8,12 @@ from fastapi import Path, Request, Response
 from pydantic import TypeAdapter
 
 from app.api import cards as card_routes
-from app.api.guard import key_of, needs, site_of
+from app.api.guard import needs, site_of
 from app.api.models import Watching
 from app.cards.heading import headed
 from app.console.forms import UNITS, suggestions, training_spec
 from app.console.guard import console_router, form_of, see
+from app.console.jobs import submitted
 from app.console.pages import page
 from app.errors import Conflict, InvalidInput, Unavailable, WardcastError
 from app.jobs.tasks import DRIFT, DRY_RUN, EVALUATE, EVALUATE_LOG, TRAIN
@@ -34,10 +35,6 @@ _CHECKS: dict[str, Callable[[Site, str, dict[str, str]], dict[str, Any]]] = {
     EVALUATE_LOG: lambda site, reference, form: log_order(site, reference, LogQuestion.parse(form)),
     DRIFT: lambda site, reference, form: drift_order(site, reference, Period.parse(form)),
 }
-
-
-def submitted(request: Request, kind: str, payload: dict[str, Any]) -> Response:
-    return see(f"/jobs/{site_of(request).store.jobs.submit(kind, payload, key_of(request).name)}")
 
 
 def _carded(site: Site, name: str, version: dict[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def page(request: Request, template: str, status: int = 200, **content: Any) -> 
         "here": here,
         "token": form_token(request),
         "zone": site.zone,
-        "synthetic": site.store.records.synthetic,
+        "synthetic": request.app.state.synthetic,
         "now": clock.now(),
     }
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(frame | content), status, _HEADERS)

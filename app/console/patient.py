@@ -35,7 +35,7 @@ class _Span(NamedTuple):
 def _span(timelines: Timelines, now: int) -> _Span:
     """A date in the future is a slip, unless the whole chart was moved there."""
     book, rows = timelines.codebook, timelines.rows
-    rows = rows[~book.is_fact[rows["term"]] | (rows["term"] == book.facts.get("death_time", -1))]
+    rows = rows[~book.is_fact[rows["term"]] | book.is_death[rows["term"]]]
     if not len(rows):
         return _Span(now - clock.DAY, now, 0)
     limit = now + FRESH if rows["time"].min() <= now + FRESH else clock.HINDSIGHT
@@ -56,8 +56,7 @@ def _moment(text: str, zone: tzinfo) -> int:
 def _person(timelines: Timelines, as_of: int) -> dict[str, Any]:
     one = np.array([0]), np.array([as_of])
     (age,), (sex,) = Histories(timelines, *one).demographics()
-    dead = np.arange(len(timelines.codebook)) == timelines.codebook.facts.get("death_time", -1)
-    died = timelines.rows["time"][timelines.visible(dead, *one)[0]].tolist()
+    died = timelines.rows["time"][timelines.visible(timelines.codebook.is_death, *one)[0]].tolist()
     return {
         "age": None if np.isnan(age) else int(age),
         "sex": SEXES[sex] if sex >= 0 else None,
@@ -73,9 +72,10 @@ def patient(
     test: Annotated[list[str] | None, Query(max_length=60)] = None,
 ) -> Response:
     site, now, asked = site_of(request), clock.now(), id.strip()
-    patient_id = site.store.merges.survivors([asked]).get(asked, asked)
+    patient_id = site.store.merges.survivor(asked)
     if (timelines := site.store.records.read([patient_id], with_text=True)).unknown:
         raise NotFound("There is no patient with that id. Letter case matters.")
+    site.store.audit.note("read the history", [patient_id])
     first, last, ahead = _span(timelines, now)
     when = _moment(as_of, site.zone) if as_of else last
     adviser = Adviser(site, request.app.state.predictor, key_of(request).name, when)

@@ -9,7 +9,7 @@ from app.api.guard import needs, site_of
 from app.api.searches import SearchId
 from app.console.forms import UNITS, search_spec, suggestions
 from app.console.guard import console_router, form_of
-from app.console.models import submitted
+from app.console.jobs import submitted
 from app.console.pages import page
 from app.discovery.results import matches
 from app.discovery.spec import search_kind

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.api.guard import key_of, needs, site_of
+from app.api.guard import key_of, key_with, needs, site_of
 from app.console.guard import ANYONE, console_router, local, read_form, see
 from app.console.pages import COOKIE, page, sections_of
 from app.errors import Unauthorized, WardcastError
@@ -21,7 +21,7 @@ async def sign_in(request: Request) -> Response:
     store, fields = site_of(request).store, dict[str, str]()
     try:
         fields = await read_form(request)
-        if not await run_in_threadpool(store.keys.look_up, key := fields.get("key", "")):
+        if not await key_with(request, key := fields.get("key", "")):
             raise Unauthorized("That is not a valid key.")
         secret = await run_in_threadpool(store.sessions.begin, key, " ".join(fields.get("person", "").split())[:100])
     except WardcastError as error:

@@ -41,7 +41,10 @@ def matches(site: Site, search_id: str, number: int, skip: int, limit: int) -> l
     searches = site.store.searches
     search, pattern = searches.get(search_id), searches.pattern(search_id, number)
     holders = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(pattern.holders), "u1")))
-    members = searches.members(search_id, holders[skip : skip + limit].tolist())
+    members = searches.members(
+        search_id, np.setdiff1d(holders, searches.erased(search_id))[skip : skip + limit].tolist()
+    )
+    site.store.audit.note("read a pattern's records", (member.patient_id for member in members))
     spec = search_kind(search["spec"]).parse(search["spec"])
     abstraction, lookback = Abstraction.model_validate(searches.abstraction(search_id)), spec.chosen_inputs.lookback
 

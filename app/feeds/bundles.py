@@ -9,6 +9,8 @@ from app.intake.draft import Refusal
 from app.intake.fhir.models import MODELS, Element, Resource
 from app.intake.fhir.naming import valid_id
 from app.intake.fhir.reading import parsed
+from app.store.resources import Kept
+from app.stored import Many
 
 MAX_ENTRIES = 100_000
 _STAGED = 500
@@ -31,7 +33,7 @@ class Entry(Element):
 
 class Bundle(Resource):
     type: Literal["transaction", "batch", "collection", "searchset", "document", "message"]
-    entry: list[Entry] = []
+    entry: Many[Entry] = []
 
 
 class Result(NamedTuple):
@@ -40,6 +42,7 @@ class Result(NamedTuple):
     status: int
     done: Done | None = None
     error: InvalidInput | None = None
+    matches: list[Kept] | None = None  # of a search
 
 
 def read_bundle(content: Any) -> Bundle:
@@ -59,6 +62,10 @@ def take_bundle(intake: Intake, bundle: Bundle) -> list[Result]:
     try:
         for place in sorted(range(len(bundle.entry)), key=lambda place: _turn(bundle.entry[place])):
             entry = bundle.entry[place]
+            if entry.resource:
+                entry = bundle.entry[place] = entry.model_copy(
+                    update={"resource": intake.shelf.resolved(entry.resource)}
+                )
             try:
                 if bundle.type != "transaction" and (
                     len(intake.shelf.staged) > _STAGED or _key(entry) in intake.shelf.staged
@@ -73,9 +80,17 @@ def take_bundle(intake: Intake, bundle: Bundle) -> list[Result]:
                 if bundle.type == "transaction":
                     raise Refusal(getattr(error, "code", "value"), f"Bundle.entry[{place}]", str(error)) from None
                 results[place] = Result(status_of(error), error=error)
+                _disown(intake, entry)
     finally:
         intake.shelf.urls = {}
     return [results[place] for place in range(len(results))]
+
+
+def _disown(intake: Intake, entry: Entry) -> None:
+    """The id that a refused POST brought may be another's, who must not get what refers to the entry."""
+    if (not entry.request or entry.request.method == "POST") and (key := _key(entry)) and intake.shelf.get(*key):
+        names = filter(None, (entry.fullUrl, "/".join(key)))
+        intake.shelf.urls |= dict.fromkeys(names, f"urn:wardcast:refused:{key[1]}")
 
 
 def status_of(error: InvalidInput) -> int:
@@ -136,6 +151,8 @@ def perform(intake: Intake, request: Request, content: dict[str, Any] | None) ->
         return _written(intake.create(content))
     if not id and not query:
         raise Refusal("not-supported", "request.url", "names no id and no `identifier`")
+    if query and method in ("GET", "HEAD"):
+        return Result(200, matches=intake.shelf.matches(type, query))
     id = id or intake.shelf.only(type, query)
     if method in ("GET", "HEAD"):
         return _read(intake, type, id)

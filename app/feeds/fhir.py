@@ -74,7 +74,7 @@ class Intake:
             store.resources.keep(list(self.shelf.staged.values()))
             also()
 
-        commit(self._site, self._drafts, keep, self._reported)
+        commit(self._site, self._drafts, keep, self._reported, versions=self.shelf.versions_read())
         self.shelf.remember_staged()
         self.abandon()
 
@@ -84,13 +84,11 @@ class Intake:
     def create(self, content: Content) -> Done:
         """The sender's own id is kept where it is free or names this very resource. Sent twice, it is stored once."""
         type = type_of(content)
-        self.shelf.resolve_urls(content)
         return self.put(content, id_for(self.shelf, content, parsed(models.MODELS[type], content, type)))
 
     def put(self, content: Content, id: str, again: bool = False) -> Done:
         """`again` reads a stored resource anew, as something that it refers to has arrived."""
         type = type_of(content)
-        self.shelf.resolve_urls(content)
         resource, earlier = parsed(models.MODELS[type], content, type), self.shelf.get(type, id)
         try:
             body = orjson.dumps(content | {"id": id}, option=orjson.OPT_SORT_KEYS).decode()
@@ -137,7 +135,7 @@ class Intake:
                 with suppress(InvalidInput):  # it stays as it was read before
                     self.put(orjson.loads(kept.body), kept.id, again=True)
 
-    def _stage(self, draft: Draft, kept: Kept, earlier: Kept | None, names: set[Identifier]) -> Kept:
+    def _stage(self, draft: Draft, kept: Kept, earlier: Kept | None, names: set[Identifier]) -> None:
         if earlier and earlier.body:
             before = parsed(models.Resource, orjson.loads(earlier.body), kept.type).identifier
             self._lost_names += {Identifier(kept.type, one.value, one.system, kept.id) for one in before} - names
@@ -146,7 +144,6 @@ class Intake:
             self.shelf.staged_names.setdefault(name[:2], []).append(name)
         self._drafts.append(draft)
         self.shelf.staged[kept.type, kept.id] = kept
-        return kept
 
     def _is_stale(self, content: Content, body: str, earlier: Kept) -> bool:
         stored, status = orjson.loads(earlier.body or "{}"), content.get("status")

@@ -5,27 +5,27 @@ import io
 import logging
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import orjson
 
 from app.errors import InvalidInput, Unavailable, WardcastError, trace_without_data
-from app.feeds.storing import commit, new_draft
+from app.feeds import mentions
+from app.feeds.storing import commit, new_draft, until_not_overtaken
 from app.feeds.summary import MessageSummary
 from app.intake.draft import Refusal
-from app.intake.hl7.acknowledgement import UNREADABLE, Fault, acknowledgement
+from app.intake.hl7.acknowledgement import Fault, acknowledgement
 from app.intake.hl7.batches import check_counts, messages_in, trimmed
 from app.intake.hl7.message import read_message
-from app.intake.hl7.syntax import DATA_TYPE, DUPLICATE_KEY, INTERNAL, SEQUENCE, Header
+from app.intake.hl7.syntax import DATA_TYPE, DUPLICATE_KEY, INTERNAL, SEQUENCE, UNREADABLE, Header, header_of
 from app.site import Site
 from app.store.ids import new_id
 from app.store.messages import Message, MessageState
-from app.store.records import Overtaken
 from app.timeline import clock
 
 log = logging.getLogger(__name__)
-_ATTEMPTS = 100
+MAX_BATCH = 10_000
 _ANOTHER = re.compile(rb"MSH|[BF][HT]S")
 
 
@@ -45,8 +45,11 @@ class Outcome(NamedTuple):
 def answer(site: Site, content: bytes, insisting: bool = False) -> list[bytes]:
     """For a frame or a request, which may hold a batch."""
     interfaces, alone = site.interfaces.current(), content.startswith(b"MSH") and not _ANOTHER.search(content, 1)
-    messages = [trimmed(content)] if alone else list(messages_in(io.BytesIO(content))) or [b""]
+    messages = [trimmed(content)] if alone else list(islice(messages_in(io.BytesIO(content)), MAX_BATCH + 1)) or [b""]
     try:
+        if len(messages) > MAX_BATCH:
+            messages = messages[:1]
+            raise InvalidInput(f"Nothing is stored of a batch of over {MAX_BATCH:,} messages. Import it as a file.")
         if not alone:
             check_counts(io.BytesIO(content))
         outcomes = [receive(site, raw, live=True) for raw in messages]
@@ -56,13 +59,6 @@ def answer(site: Site, content: bytes, insisting: bool = False) -> list[bytes]:
         acknowledgement(one.header, interfaces.sender(one.header.sender), one.fault, insisting) for one in outcomes
     )
     return list(filter(None, answers))
-
-
-def header_of(raw: bytes) -> Header:
-    try:
-        return Header(raw)
-    except Refusal:
-        return UNREADABLE
 
 
 def receive(site: Site, raw: bytes, live: bool) -> Outcome:
@@ -106,18 +102,14 @@ def apply(site: Site, message: Message, header: Header) -> Outcome:
 
 
 def _store(site: Site, message: Message, header: Header, keep: Callable[[Message], None]) -> Outcome:
-    """What a message means depends on what is stored, so it is read again if another got there first."""
-    for _ in range(_ATTEMPTS):
-        with suppress(Overtaken):
-            return _attempt(site, message, header, keep)
-    return _attempt(site, message, header, keep)
+    return until_not_overtaken(lambda: _attempt(site, message, header, keep))
 
 
 def _attempt(site: Site, message: Message, header: Header, keep: Callable[[Message], None]) -> Outcome:
     sender = site.interfaces.current().sender(header.sender)
     draft = new_draft(site, header.sender, sender, message.received_at)
     state = read_message(message.raw, Header(message.raw) if header is UNREADABLE else header, sender, draft)
-    patient_ids = sorted(draft.patient_ids.union(*draft.merges))
+    patient_ids = sorted(draft.patient_ids.union(*draft.merges) or mentions.in_message(site, message))
     message = message._replace(
         state=state, note=" ".join(draft.notes[:10]) or None, patient_ids=orjson.dumps(patient_ids).decode()
     )

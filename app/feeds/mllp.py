@@ -13,11 +13,12 @@ from ipaddress import IPv6Address, ip_address
 from typing import Any
 
 from app.errors import InvalidInput, Unavailable, trace_without_data
-from app.feeds.hl7 import answer, header_of
+from app.feeds.hl7 import answer
 from app.intake.hl7.acknowledgement import Fault, acknowledgement
-from app.intake.hl7.syntax import MESSAGE_TYPE, PADDING
+from app.intake.hl7.syntax import MESSAGE_TYPE, PADDING, header_of
 from app.interfaces import Mllp
 from app.site import Site
+from app.store.audit import acting
 
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 100
@@ -60,7 +61,8 @@ class _Connection(socketserver.BaseRequestHandler):
             if isinstance(connection, ssl.SSLSocket):
                 connection.do_handshake()
             for content, whole in frames(connection, server.settings.max_message_mb << 20):
-                replies = answer(server.site, content) if whole else self._too_large(content)
+                with acting(f"mllp/{self.client_address[0]}"):
+                    replies = answer(server.site, content) if whole else self._too_large(content)
                 if replies:
                     connection.sendall(b"".join(_START + reply + _END + b"\r" for reply in replies))
         except ssl.SSLError as error:

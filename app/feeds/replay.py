@@ -6,16 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from app.feeds import hl7
+from app.feeds import hl7, mentions
 from app.feeds.bulk import replay_resources
 from app.feeds.summary import MessageSummary
 from app.intake.draft import MEDICATION, Sent
+from app.intake.hl7.syntax import header_of
 from app.intake.senders import Coding
 from app.interfaces import FHIR
 from app.progress import Progress
 from app.site import Site
 from app.store.messages import Message, SentCode
-from app.stored import Options
+from app.stored import Many, Options
 from app.timeline import clock
 from app.timeline.records import LABS, Term
 
@@ -26,7 +27,7 @@ OUTDATED = "mapped since: replay to apply it"
 class Replay(Options):
     """With no `ids`: every failed message, and every stored record whose code or unit is now mapped otherwise."""
 
-    ids: list[Annotated[str, Field(pattern=r"^\w{1,64}$")]] = []
+    ids: Many[Annotated[str, Field(pattern=r"^\w{1,64}$")]] = []
     sender: str | None = Field(None, pattern=r"^[^\x00]*$", description="APPLICATION@FACILITY, or `fhir`.")
 
 
@@ -79,7 +80,7 @@ def replay(site: Site, asked: Replay, progress: Progress) -> dict[str, Any]:
         return chain((one for one in chosen if one.state != "stored"), *failed)
 
     for message in (one for one in unstored() if one.sender != FHIR):
-        hl7.apply(site, message, hl7.header_of(message.raw)).count_in(summary, message.id)
+        hl7.apply(site, message, header_of(message.raw)).count_in(summary, message.id)
     replay_resources(site, (one for one in unstored() if one.sender == FHIR), summary)
     return {"remapped": remapped} | summary.model_dump(exclude={"file", "format"})
 
@@ -109,6 +110,12 @@ def shown(message: Message, may_read: bool = True) -> dict[str, Any]:
     message = message if may_read else message._replace(control_id="")
     fields = {name: getattr(message, name) for name in ("id", "sender", "kind", "control_id", "state", "note")}
     return fields | {"received_at": clock.iso(message.received_at)}
+
+
+def as_it_arrived(site: Site, id: str) -> Message:
+    message = site.store.messages.get(id)
+    site.store.audit.note(f"read the message {id}", mentions.in_message(site, message) or [None])
+    return message
 
 
 def dismiss(site: Site, id: str) -> Message:

@@ -191,9 +191,13 @@ class TableFile:
             yield pa.table(list(map(list, zip(*chunk, strict=True))), [*self.fields, ROW_NUMBER])
 
     def _parquet_chunks(self, progress: Progress) -> Iterator[pa.Table]:
-        with parquet.ParquetFile(self.path, coerce_int96_timestamp_unit="us") as file:
+        # As dictionaries, so that a long text that every row repeats is measured before it is copied.
+        with parquet.ParquetFile(self.path, coerce_int96_timestamp_unit="us", read_dictionary=self.headings) as file:
+            groups, size = map(file.metadata.row_group, range(file.metadata.num_row_groups)), self.path.stat().st_size
+            refuse_expansion(self.name, size, sum(group.total_byte_size + group.num_rows for group in groups))
             done = 0
             for batch in file.iter_batches(_PARQUET_ROWS):
+                refuse_expansion(self.name, size, sum(map(_decoded_bytes, batch.columns)))
                 numbers = np.arange(done, done + len(batch)) + 1
                 yield pa.table([*map(_plain_type, self.fields, batch.columns), numbers], [*self.fields, ROW_NUMBER])
                 done += len(batch)
@@ -271,6 +275,12 @@ def _whole_rows(text: IO[str], separator: str, lines_before: int) -> Iterator[st
             raise _Malformed("a row is over 4 MiB long")
         lines_before += block.count("\n")
         yield block
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    if not pa.types.is_dictionary(column.type) or not len(column.dictionary):
+        return column.nbytes
+    return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
 
 
 def _plain_type(name: str, column: pa.Array) -> pa.Array:

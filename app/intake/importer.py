@@ -4,13 +4,12 @@ A patient's rows then meet the store together, however the file is ordered, so t
 """
 
 import heapq
-import os
 import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from contextvars import copy_context
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -32,8 +31,8 @@ from app.progress import SILENT, Progress
 from app.timeline.records import Records
 from app.timeline.versions import Settlement
 
-_WHOLE_ROW = "rejected_text"
-FAULT_COLUMNS = ["rejected_row", "rejected_column", "rejected_cause", _WHOLE_ROW, STYLE_NOTE]
+WHOLE_ROW = "rejected_text"
+FAULT_COLUMNS = ["rejected_row", "rejected_column", "rejected_cause", WHOLE_ROW, STYLE_NOTE]
 _PILES = 128
 _ROWS_IN_MEMORY = 500_000
 _ROWS_A_WRITE, _ROWS_IN_DEMAND, _LONGEST_PAUSE = 50_000, 500, 0.1
@@ -82,7 +81,7 @@ def import_file(
             sheet = sheet_of(rows, fields, style)
             parsed, faults = parse(table, sheet), dict(sorted(sheet.faults.items()))
             rejects.add(rows.take(np.array(list(faults), "i8")), list(faults.values()), style)
-            pending.append((parsed, writer.submit(write, parsed.records)))
+            pending.append((parsed, writer.submit(copy_context().run, write, parsed.records)))
             done += len(rows)
             while len(pending) > (writers if done < piles.size and not in_demand() else 0):
                 parsed, written = pending.popleft()
@@ -177,7 +176,7 @@ class _Rejects:
         self._file.ragged.clear()
         if ragged:
             columns = dict.fromkeys(self._fields, pa.nulls(len(ragged), pa.string()))
-            columns[_WHOLE_ROW] = pa.array([self._file.separator.join(cells) for _, cells in ragged])
+            columns[WHOLE_ROW] = pa.array([self._file.separator.join(cells) for _, cells in ragged])
             rows = pa.table({**columns, ROW_NUMBER: [number for number, _ in ragged]})
             self.add(rows, [Fault("", self._file.ragged_cause(cells)) for _, cells in ragged], style)
 
@@ -189,14 +188,9 @@ class _Rejects:
         shown = [RowFault(row=number, column=fault.field, cause=fault.cause) for number, fault in first]
         self._summary.faults = sorted(self._summary.faults + shown, key=lambda fault: fault.row)[:_FAULTS_SHOWN]
         self._summary.rejected += len(faults)
-        whole = rows[_WHOLE_ROW] if _WHOLE_ROW in rows.column_names else pa.nulls(len(rows))
+        whole = rows[WHOLE_ROW] if WHOLE_ROW in rows.column_names else pa.nulls(len(rows))
         columns = [*(guarded(rows[name]) for name in self._fields), numbers, *map(list, zip(*faults, strict=True))]
         columns += [guarded(whole), [style.as_note()] * len(rows)]
         header, self._out = self._out is None, self._out or self._open_file()
         options = arrow_csv.WriteOptions(include_header=header)
         arrow_csv.write_csv(pa.table(columns, [*self._fields, *FAULT_COLUMNS]), self._out, options)
-
-
-def private_file(path: Path) -> IO[bytes]:
-    """A new file that only its owner can read, for patient data."""
-    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -72,8 +72,8 @@ def _search(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict
 
 def _import(site: Site, claim: Claim, scratch: Path, progress: Progress) -> dict[str, Any]:
     from app.feeds.importing import Importer
-    from app.intake.importer import private_file
     from app.intake.mappings import named_mapping
+    from app.private import private_file
 
     upload, options, reports = scratch / UPLOAD, claim.payload, []
     with upload.open("wb") as file:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from app.errors import WardcastError, trace_without_data
-from app.jobs.worker import start_logging, when_parent_ends
+from app.jobs.processes import start_logging, when_parent_ends
 from app.settings import Settings
 from app.site import Site
 from app.timeline import clock

@@ -7,29 +7,27 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 from app.errors import Unavailable, WardcastError, trace_without_data
+from app.jobs.processes import when_parent_ends
 from app.jobs.tasks import TASKS
 from app.parallel import on_cluster
 from app.progress import Progress
 from app.settings import Settings
 from app.site import Site
+from app.store.audit import acting
 from app.store.jobs import Claim
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
 _RENEW_SECONDS = 0.5
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
 
 class Worker:
@@ -66,7 +64,9 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         niceness = 5 if self._only else 19  # requests come first, but someone is waiting for a command
         inbox, outbox = context.Pipe(duplex=False)
-        with TemporaryDirectory(prefix="wardcast-") as scratch, inbox:
+        for left in Path(gettempdir()).glob(f"wardcast-{claim.id}-*"):  # by a worker that was killed
+            shutil.rmtree(left, ignore_errors=True)
+        with TemporaryDirectory(prefix=f"wardcast-{claim.id}-") as scratch, inbox:
             process = context.Process(
                 target=_execute, args=(self._site.settings, claim, Path(scratch), outbox, niceness), daemon=True
             )
@@ -113,7 +113,8 @@ def _execute(settings: Settings, claim: Claim, scratch: Path, outbox: Connection
     os.nice(niceness)
     outcome: tuple[str, Any]
     try:
-        with Site(settings) as site, on_cluster(settings.dask_address if TASKS[claim.kind].spreads else None):
+        cluster = settings.dask_address if TASKS[claim.kind].spreads else None
+        with Site(settings) as site, on_cluster(cluster), acting(claim.created_by):
             progress = Progress(lambda share, step: outbox.send(("progress", share, step)))
             outcome = "succeeded", TASKS[claim.kind].run(site, claim, scratch, progress)
     except WardcastError as error:
@@ -129,14 +130,3 @@ def _execute(settings: Settings, claim: Claim, scratch: Path, outbox: Connection
 def _abandon(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
-
-
-def when_parent_ends(action: Callable[[], None]) -> None:
-    """A process whose parent was killed must not carry on alone."""
-
-    def watch(parent: multiprocessing.process.BaseProcess) -> None:
-        parent.join()
-        action()
-
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=watch, args=(parent,), daemon=True).start()

@@ -48,6 +48,7 @@ def acknowledge(site: Site, id: str, key: str, by: str | None, note: str | None)
             _announce(site, "alert.acknowledged", [alert])
         elif (alert := site.store.alerts.get(id)).state == "withdrawn":
             raise Conflict("The alert has been withdrawn.")
+        site.store.audit.note("acknowledged an alert", [alert.patient_id])
     return alert
 
 

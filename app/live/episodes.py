@@ -12,8 +12,9 @@ from app.scoring.predictor import Predictor, logged
 from app.site import Site
 from app.store.alerts import Alert
 from app.store.changes import FRESH, RECENT
+from app.store.predictions import WATCH
 from app.store.watches import Score, Standing
-from app.timeline.clock import FOREVER, micros
+from app.timeline.clock import FOREVER, micros, spoken_chance
 from app.timeline.histories import Histories
 from app.timeline.timelines import Timelines
 
@@ -38,15 +39,13 @@ class Episodes:
         for patient, prediction in found.items():
             self._advance(patient, prediction, standings.get(round.changes[patient].patient_id))
 
-    def _scored(
-        self, timelines: Timelines, patient: Array, as_of: Array, explain: bool = True
-    ) -> list[dict[str, Any] | None]:
+    def _scored(self, timelines: Timelines, patient: Array, as_of: Array) -> list[dict[str, Any] | None]:
         """None for a patient whom the model does not cover. Critical results raise their own alerts."""
         found: list[dict[str, Any] | None] = [None] * len(patient)
         places = np.flatnonzero(self._watched.covers(Histories(timelines, patient, as_of)) if len(patient) else [])
         if len(places):
             scored = self._predictor.predict(
-                self._watched.served, timelines, patient[places], as_of[places], explain, ruled=False
+                self._watched.served, timelines, patient[places], as_of[places], explain=True, ruled=False
             )
             for place, prediction in zip(places, scored, strict=True):
                 found[place] = prediction
@@ -99,7 +98,7 @@ class Episodes:
                 due += [] if alert_id else [ripe]
             risk = (prediction["probabilities"] or {}).get(self._warning)
             round.scores.append(Score(watched.reference, now, patient_id, risk, alert_id))
-            round.logged.append(logged(prediction, now, f"watch/{watched.mode}"))
+            round.logged.append(logged(prediction, now, WATCH + watched.mode))
         if prediction or due:
             round.standings.append(Standing(patient_id, watched.episodes, now, min(due, default=None), since, alert_id))
         elif before:
@@ -107,7 +106,7 @@ class Episodes:
 
     def _raise(self, patient: int, prediction: dict[str, Any], seen: int) -> str:
         round, watched, risk = self._round, self._watched, prediction["probabilities"][self._warning]
-        details = {"text": f"{risk:.0%} risk of {watched.outcome}", "risk": risk, "prediction": prediction}
+        details = {"text": f"{spoken_chance(risk)} risk of {watched.outcome}", "risk": risk, "prediction": prediction}
         ward, silent = round.ward(patient, round.now), watched.mode == "silent"
         alert = new_alert(prediction["patient_id"], ward, round.now, str(seen), details, watched.reference, silent)
         round.raised.append(alert)

@@ -77,7 +77,7 @@ class Watched:
     def covers(self, histories: Histories, followed: bool = True) -> Array:
         """Unless `followed` is false, a patient must also be under observation."""
         cohort, codebook = self.cohort, histories.timelines.codebook
-        dead = np.arange(len(codebook)) == codebook.facts.get("death_time", -1)
+        dead = codebook.is_death
         covered = _latest(histories, dead, "time") == DAWN
         for rules, wanted in ((cohort.require, True), (cohort.exclude, False)):
             for rule in rules:
@@ -97,7 +97,7 @@ class Watched:
         codebook, as_of = histories.timelines.codebook, histories.as_of
         if not (isinstance(cohort := self.cohort, EventCohort) and (cohort.every or not cohort.index)):
             return as_of - _latest(histories, ~codebook.is_fact, "time") <= RECENT
-        idle = micros(cohort.idle or 4 * max(cohort.horizon, cohort.every or cohort.horizon))
+        idle = micros(cohort.chosen_idle)
         is_stay = codebook.is_stay
         last, left = _latest(histories, ~codebook.is_fact & ~is_stay, "time"), _latest(histories, is_stay, "end")
         # A stay whose discharge was never sent must not be followed for ever.

@@ -6,14 +6,16 @@ import logging
 import ssl
 
 import httpx2
+import orjson
 
 from app.interfaces import Webhook
 from app.site import Site
+from app.store.audit import acting
 from app.store.outbox import Delivery
 from app.timeline import clock
 
 log = logging.getLogger(__name__)
-_TIMEOUT_SECONDS = 10
+_TIMEOUT_SECONDS = 15
 _LONGEST_WAIT = 5 * clock.MINUTE
 
 
@@ -35,6 +37,9 @@ def deliver(site: Site, name: str, now: int) -> bool:
             trusted = ssl.create_default_context(cafile=webhook.ca and site.interfaces.beside(webhook.ca))
             # No proxy from the environment and no redirect: only the configured address sees an alert.
             with httpx2.Client(verify=trusted, trust_env=False, timeout=_TIMEOUT_SECONDS) as client:
+                with acting(f"webhook/{name}"):
+                    about = (orjson.loads(delivery.body)["data"]["patient_id"] for delivery in deliveries)
+                    site.store.audit.listed("alerts", about)
                 while deliveries:
                     if (status := _post(client, webhook, deliveries[0])) // 100 == 2:
                         outbox.delivered(deliveries[0])

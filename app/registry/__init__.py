@@ -4,6 +4,7 @@
 """
 
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from app.errors import Conflict, InvalidInput, NotFound, Unavailable
 from app.methods.model import Model
+from app.private import private_folder
 from app.registry import files
 from app.registry.files import Manifest
 
@@ -45,16 +47,17 @@ class Served:
 
 class Registry:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root = root.absolute()
         self._load = lru_cache(maxsize=32)(self._read)
         self._specified = lru_cache(maxsize=1024)(self._read_specified)
         self._path = lru_cache(maxsize=256)(lambda *parts: root.joinpath(*map(str, parts)))
 
     def publish(self, model: Model, manifest: Manifest, card: dict[str, Any]) -> Manifest:
         """Add the next version. A job that is run again gets back the version that it added before."""
-        folder = self._root / manifest.name
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".new-", dir=folder) as staging, self._locked(manifest.name):
+        (folder := private_folder(self._root) / manifest.name).mkdir(exist_ok=True)
+        with self._locked(manifest.name), TemporaryDirectory(prefix=".new-", dir=folder) as staging:
+            for left in set(folder.glob(".new-*")) - {Path(staging)}:  # by a worker that was killed
+                shutil.rmtree(left)
             earlier = self._manifests(manifest.name)
             if same_job := [other for other in earlier if other.training == manifest.training]:
                 return same_job[0]
@@ -99,7 +102,10 @@ class Registry:
     def describe(self, reference: str) -> dict[str, Any]:
         name, only = _parse(reference)
         self._existing(name, only)
-        state, manifests = (self._state(name), {manifest.version: manifest for manifest in self._manifests(name)})
+        try:
+            state, manifests = self._state(name), {manifest.version: manifest for manifest in self._manifests(name)}
+        except Unavailable:  # a list of models must not fail on one of them
+            state, manifests = _State(live=None), {}
 
         def described(version: int) -> dict[str, Any]:
             if version not in manifests:

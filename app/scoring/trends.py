@@ -25,6 +25,7 @@ def trend_of(site: Site, patient_id: str, code: str, as_of: int, at: int | None,
     timelines = site.store.records.read([patient_id], lambda codebook: codebook.where(wanted), until=as_of)
     if timelines.unknown:
         raise NotFound("There is no patient with that id.")
+    site.store.audit.note("read a trend", [patient_id])
     histories = Histories(timelines, np.array([0]), np.array([as_of])).reading(wanted)
     asked = {"patient_id": patient_id, "code": code, "as_of": iso(as_of)}
     if not histories.vocabulary.labs:

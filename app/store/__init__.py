@@ -2,8 +2,10 @@
 
 from app.store.advice import AdviceStore
 from app.store.alerts import AlertStore
+from app.store.audit import Audit
 from app.store.changes import ChangeQueue
 from app.store.database import Database
+from app.store.erasure import Eraser
 from app.store.identifiers import IdentifierStore
 from app.store.jobs import JobStore
 from app.store.keys import KeyStore
@@ -25,21 +27,22 @@ class Store:
     def __init__(self, address: str, catalogue: Catalogue) -> None:
         self.database = Database(address)
         self.database.migrate()
+        self.audit, self.eraser = Audit(self.database), Eraser(self.database)
         self.changes = ChangeQueue(self.database)
-        self.records = RecordStore(self.database, catalogue, self.changes)
-        self.worklist = WorklistStore(self.database)
-        self.merges = MergeStore(self.database, self.records, self.changes)
+        self.records = RecordStore(self.database, catalogue, self.changes, self.audit)
+        self.worklist = WorklistStore(self.database, self.audit)
+        self.merges = MergeStore(self.database, self.records, self.changes, self.audit)
         self.identifiers = IdentifierStore(self.database)
         self.messages = MessageStore(self.database)
         self.resources = ResourceStore(self.database)
         self.watches = WatchStore(self.database)
-        self.alerts = AlertStore(self.database)
+        self.alerts = AlertStore(self.database, self.audit)
         self.outbox = Outbox(self.database)
-        self.advice = AdviceStore(self.database)
-        self.keys = KeyStore(self.database)
+        self.advice = AdviceStore(self.database, self.audit)
+        self.keys = KeyStore(self.database, self.audit)
         self.sessions = SessionStore(self.database)
-        self.jobs = JobStore(self.database)
-        self.predictions = PredictionLog(self.database)
+        self.jobs = JobStore(self.database, self.audit)
+        self.predictions = PredictionLog(self.database, self.audit)
         self.trainings = TrainingStore(self.database)
         self.searches = SearchStore(self.database)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from app.store.audit import Audit
 from app.store.database import Database
 from app.timeline import clock
 
@@ -26,8 +27,8 @@ class Feedback(NamedTuple):
 
 
 class AdviceStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, audit: Audit) -> None:
+        self._database, self._audit = database, audit
 
     def shown(self, cards: Sequence[Advice]) -> None:
         self._database.append("advice", Advice._fields, cards)
@@ -40,6 +41,7 @@ class AdviceStore:
         columns = ", ".join(f'"{name}"' for name in names)
         sql = f"SELECT {columns} FROM feedback LEFT JOIN advice USING (card) WHERE id < ? ORDER BY id DESC LIMIT ?"
         found = [dict(zip(names, row, strict=True)) for row in self._database.query(sql, before or "g", limit)]
+        self._audit.listed("feedback", (one["patient_id"] for one in found))
         return [one | {"at": clock.iso(one["at"])} for one in found]
 
     def spend_token(self, issuer: str, jti: str, expires_at: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import orjson
 
 from app.errors import NotFound
+from app.store.audit import Audit
 from app.store.database import Database
 from app.timeline import clock
 
@@ -30,8 +31,8 @@ class Alert(NamedTuple):
 
 
 class AlertStore:
-    def __init__(self, database: Database) -> None:
-        self._database, self._sql = database, database.dialect
+    def __init__(self, database: Database, audit: Audit) -> None:
+        self._database, self._sql, self._audit = database, database.dialect, audit
 
     def add(self, alerts: Sequence[Alert]) -> None:
         self._database.append("alerts", Alert._fields, alerts)
@@ -51,7 +52,9 @@ class AlertStore:
         prefix = model if "@" in model or not model else f"{model}@"
         where += " AND model = ?" if "@" in model else f" AND substr(model, 1, {len(prefix)}) = ?" if model else ""
         parameters = before or "g", silent, *given.values(), *filter(None, [prefix]), limit
-        return self._select(f"id < ? AND silent = ?{where} ORDER BY id DESC LIMIT ?", *parameters)
+        found = self._select(f"id < ? AND silent = ?{where} ORDER BY id DESC LIMIT ?", *parameters)
+        self._audit.listed("alerts", (alert.patient_id for alert in found))
+        return found
 
     def move(self, id: str, state: AlertState, details: dict[str, Any]) -> Alert | None:
         """Forwards only. None if it was there, or further on, already."""

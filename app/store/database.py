@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,16 @@ import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 from app.errors import Conflict, InvalidInput, Unavailable
+from app.private import private_folder
 from app.store.dialects import Dialect, Insertion, PostgreSQL, SQLite, lock_number
 from app.timeline import clock
 
 REVISION = "0001"
-COMMAND_LINE = "command line"  # stands where a key's name would
+COMMAND = "command/"  # with the user's name, it stands where a key's name would
 _POLL_SECONDS, _TRUSTED_SECONDS, _GIVE_UP_SECONDS = 0.001, 0.02, 60
+# Left to itself, TCP waits a quarter of an hour for a machine that has gone.
+_PROMPT_FAILURE: dict[str, Any] = {"connect_timeout": "3", "keepalives_idle": "2", "keepalives_interval": "1"}
+_PROMPT_FAILURE |= {"keepalives_count": "8", "tcp_user_timeout": "10000"}
 
 
 class _Held(threading.local):
@@ -41,7 +45,7 @@ class Database:
         self._held = _Held()
         if url.get_backend_name() in ("postgresql", "postgres"):
             self.dialect: Dialect = PostgreSQL()
-            url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
+            url = url.set(drivername="postgresql+psycopg", query=_PROMPT_FAILURE | dict(url.query))
             options: dict[str, Any] = {}
         elif url.get_backend_name() == "sqlite" and url.database:
             self.dialect, self.file = SQLite(), Path(url.database)
@@ -49,7 +53,9 @@ class Database:
         else:
             raise InvalidInput("WARDCAST_DATABASE_URL: expected postgresql://USER:PASSWORD@HOST/DATABASE")
         # Transactions are explicit, so that a lone read costs one statement.
-        self.engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True, **options)
+        self.engine = sa.create_engine(
+            url, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_timeout=10, **options
+        )
         if self.file:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
@@ -76,8 +82,13 @@ class Database:
             with self.engine.connect() as self._held.connection:
                 try:
                     yield self._held.connection
+                except Exception:
+                    _drop_if_broken(self._held.connection)
+                    raise
                 finally:
                     self._held.connection = None
+        except sa.exc.TimeoutError:
+            raise Unavailable("The database is not available: every connection to it is busy.") from None
         except (sa.exc.OperationalError, self.engine.dialect.loaded_dbapi.OperationalError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"The database is not available: {cause}") from None
@@ -106,11 +117,15 @@ class Database:
             return self.dialect.query(connection, sql, *parameters)
 
     def append(self, table: str, names: Sequence[str], rows: Sequence[Any], on_conflict: str = "") -> None:
-        if rows and self._held.gathered is not None:
-            self._held.gathered.append(Insertion(table, names, rows, on_conflict))
-        elif rows:
+        self.append_all([Insertion(table, names, rows, on_conflict)])
+
+    def append_all(self, insertions: Sequence[Insertion]) -> None:
+        insertions = [one for one in insertions if one.rows]
+        if self._held.gathered is not None:
+            self._held.gathered += insertions
+        elif insertions:
             with self.connect() as connection:
-                self.dialect.append(connection, [Insertion(table, names, rows, on_conflict)])
+                self.dialect.append(connection, insertions)
 
     @contextmanager
     def gathering(self) -> Iterator[sa.Connection]:
@@ -129,19 +144,23 @@ class Database:
                 self._held.gathered = None
 
     @contextmanager
-    def alone(self, name: str) -> Iterator[bool]:
+    def alone(self, name: str, wait_seconds: float = 0) -> Iterator[bool]:
         """Whether nobody else is at this work, on any machine. The lock ends with its process."""
         if self.file:
             with ExitStack() as stack:
                 try:
-                    stack.enter_context(FileLock(f"{self.file}.{name}.lock", timeout=0))
+                    stack.enter_context(FileLock(f"{self.file}.{name}.lock").acquire(wait_seconds, _POLL_SECONDS))
                 except Timeout:
                     yield False
                 else:
                     yield True
             return
         with self.connect():
-            [(taken,)] = self.query("SELECT pg_try_advisory_lock(?)", lock_number(name))
+            deadline = time.monotonic() + wait_seconds
+            while not (taken := self.query("SELECT pg_try_advisory_lock(?)", lock_number(name))[0][0]):
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(_POLL_SECONDS)
             try:
                 yield taken
             finally:
@@ -150,8 +169,9 @@ class Database:
 
     def in_demand(self) -> bool:
         """Whether a feed has sent, or a key asked for a prediction, a moment ago. Bulk work then holds back."""
-        newest = "SELECT CASE WHEN asked_by <> ? THEN made_at END FROM predictions ORDER BY id DESC LIMIT 1"
-        [times] = self.query(f"SELECT ({newest}), (SELECT max(heard_at) FROM feeds)", COMMAND_LINE)
+        newest = f"SELECT CASE WHEN substr(asked_by, 1, {len(COMMAND)}) <> ? THEN made_at END FROM predictions"
+        newest += " ORDER BY id DESC LIMIT 1"
+        [times] = self.query(f"SELECT ({newest}), (SELECT max(heard_at) FROM feeds)", COMMAND)
         return any(0 <= clock.now() - when < 3 * clock.SECOND for when in times if when)
 
     def give_way(self) -> None:
@@ -159,31 +179,33 @@ class Database:
         if self.file:
             time.sleep(4 * _POLL_SECONDS)
 
+    def forget_old_pages(self) -> None:
+        """SQLite's write-ahead log still holds what has just been deleted."""
+        if self.file:
+            deadline = time.monotonic() + 5
+            while self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+
     def migrate(self) -> None:
         if self.file and not self.file.exists():
-            self.file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            private_folder(self.file.parent)
             os.close(os.open(self.file, os.O_CREAT | os.O_WRONLY, 0o600))
+        if self.file and self.query("PRAGMA journal_mode") != [("wal",)]:  # a new file, or a restored one
+            with FileLock(f"{self.file}.lock"):  # switching does not wait for other connections, so starts take turns
+                self.query("PRAGMA journal_mode = WAL")
         if self._revision() == REVISION:
             return
         from alembic import command, config, util  # slow to import, and seldom needed
 
-        with self._file_lock():
-            if self.file:
-                with self.connect() as connection:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            with self.transaction() as connection:
-                self.dialect.lock(connection, "migrations")
-                connection.begin()  # or Alembic would commit, and so let go of the lock
-                settings = config.Config(attributes={"connection": connection})
-                settings.set_main_option("script_location", "wardcast_migrations:.")
-                try:
-                    command.upgrade(settings, "head")
-                except util.CommandError:
-                    raise Unavailable("The database was written by a later release of Wardcast.") from None
-
-    def _file_lock(self) -> AbstractContextManager[Any]:
-        # Switching to WAL does not wait for other connections, so first starts take turns.
-        return FileLock(f"{self.file}.lock") if self.file else nullcontext()
+        with self.transaction() as connection:
+            self.dialect.lock(connection, "migrations")
+            connection.begin()  # or Alembic would commit, and so let go of the lock
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "wardcast_migrations:.")
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise Unavailable("The database was written by a later release of Wardcast.") from None
 
     def _revision(self) -> str | None:
         with self.connect() as connection:
@@ -211,6 +233,12 @@ class _PersistentConnection(sqlite3.Connection):
         return super().cursor(factory)
 
 
+def _drop_if_broken(connection: sa.Connection) -> None:
+    """SQLAlchemy does not see the errors of statements that went straight to the driver."""
+    if not connection.invalidated and getattr(connection.connection.driver_connection, "broken", False):
+        connection.invalidate()
+
+
 def _prepare_postgres(connection: Any, _: object) -> None:
     connection.autocommit = True
     connection.execute("SET jit = off")  # on a large table it would spend longer compiling a read than making it
@@ -218,4 +246,5 @@ def _prepare_postgres(connection: Any, _: object) -> None:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.cursor().execute("PRAGMA foreign_keys = ON")
+    connection.cursor().execute("PRAGMA secure_delete = ON")  # an erased patient must not stay in free pages
     connection.cursor().execute("PRAGMA synchronous = FULL")  # what was acknowledged survives a power cut

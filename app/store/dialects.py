@@ -5,7 +5,7 @@ Statements here use `?` for parameters. Column names come from the schema, never
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -173,12 +173,11 @@ class SQLite:
     def append(self, connection: sa.Connection, insertions: Sequence[Insertion]) -> None:
         with _cursor(connection) as cursor:
             alone = not cursor.connection.in_transaction
-            if alone:
-                cursor.execute(self.begin)
-            for table, names, rows, on_conflict in insertions:
-                cursor.executemany(_insertion(table, names, on_conflict), rows)
-            if alone:
-                cursor.execute("COMMIT")
+            with cursor.connection if alone else nullcontext():  # it commits, or rolls back
+                if alone:
+                    cursor.execute(self.begin)
+                for table, names, rows, on_conflict in insertions:
+                    cursor.executemany(_insertion(table, names, on_conflict), rows)
 
 
 def _as_bytes(name: str) -> str:

@@ -33,7 +33,7 @@ class IdentifierStore:
         self._seen.update(identifiers)
 
     def remembers(self, identifiers: set[Identifier]) -> bool:
-        """Whether this process has lately seen them all stored. For kinds that are never removed."""
+        """Whether this process has lately seen them all stored. For kinds that go only with their patient."""
         return identifiers <= self._seen
 
     def add(self, identifiers: Sequence[Identifier]) -> None:

@@ -6,7 +6,8 @@ from typing import IO, Any, Literal
 
 import sqlalchemy as sa
 
-from app.errors import NotFound
+from app.errors import NotFound, Unavailable
+from app.store.audit import Audit
 from app.store.database import Database
 from app.store.ids import new_id
 from app.store.schema import job_files, jobs
@@ -17,6 +18,7 @@ LEASE = 30 * clock.SECOND
 MAX_ATTEMPTS = 3
 UPLOAD = "upload"
 _PART_BYTES = 4 << 20
+_CUT_OFF = "The upload was cut off before it was whole, and none of it was imported. Send it again."
 _UNFINISHED = jobs.c.state.in_(["queued", "running"])
 _SHOWN = [column for column in jobs.c if column.name not in ("payload", "leased_until")]
 
@@ -29,22 +31,32 @@ class Claim:
     kind: str
     attempt: int
     payload: dict[str, Any]
+    created_by: str
 
 
 class JobStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, audit: Audit) -> None:
+        self._database, self._audit = database, audit
 
     def submit(self, kind: str, payload: dict[str, Any], by: str, upload: IO[bytes] | None = None) -> str:
-        """The job is leased to its submitter until its upload is whole."""
+        """Until its upload is whole, a job is leased to its submitter and has no payload."""
         job_id, now = new_id(), clock.now()
-        values = {"id": job_id, "kind": kind, "payload": payload, "created_by": by, "created_at": now}
+        values: dict[str, Any] = {
+            "id": job_id,
+            "kind": kind,
+            "payload": None if upload else payload,
+            "created_by": by,
+            "created_at": now,
+        }
         values |= {"state": "queued", "progress": 0.0, "step": "", "attempt": 0}
-        with self._database.connect() as connection:
-            connection.execute(jobs.insert().values(**values, leased_until=now + clock.HOUR if upload else 0))
+        with self._database.transaction() as connection:
+            connection.execute(jobs.insert().values(**values, leased_until=now + LEASE if upload else 0))
+            self._audit.note(f"started the {kind} job {job_id}")
         if upload:
             self.attach(job_id, UPLOAD, upload)
-            self._update(jobs.c.id == job_id, leased_until=0)
+            if not self._update((jobs.c.id == job_id) & (jobs.c.state == "queued"), payload=payload, leased_until=0):
+                self._finish(job_id, jobs.c.id == job_id)
+                raise Unavailable(_CUT_OFF)
         return job_id
 
     def claim(self, job_id: str | None = None) -> Claim | None:
@@ -58,10 +70,10 @@ class JobStore:
                 jobs.update()
                 .where(jobs.c.id == oldest.with_for_update(skip_locked=True).scalar_subquery())
                 .values(state="running", attempt=jobs.c.attempt + 1, leased_until=now + LEASE)
-                .returning(jobs.c.id, jobs.c.kind, jobs.c.attempt, jobs.c.payload)
+                .returning(jobs.c.id, jobs.c.kind, jobs.c.attempt, jobs.c.payload, jobs.c.created_by)
             ).first()
-        if row and row.attempt > MAX_ATTEMPTS:
-            self.fail(Claim(*row), f"Its worker was lost {MAX_ATTEMPTS} times.")
+        if row and (row.attempt > MAX_ATTEMPTS or row.payload is None):
+            self.fail(Claim(*row), _CUT_OFF if row.payload is None else f"Its worker was lost {MAX_ATTEMPTS} times.")
             return self.claim(job_id)
         return Claim(*row) if row else None
 
@@ -97,6 +109,15 @@ class JobStore:
             connection.execute(job_files.delete().filter_by(job=job_id, name=name))
             for part, content in enumerate(iter(lambda: source.read(_PART_BYTES), b"")):
                 connection.execute(job_files.insert().values(job=job_id, name=name, part=part, content=content))
+                self._update((jobs.c.id == job_id) & (jobs.c.state == "queued"), leased_until=clock.now() + LEASE)
+
+    def attachments(self) -> list[tuple[str, str]]:
+        """Each by its job and name."""
+        return self._database.query("SELECT job, name FROM job_files WHERE part = 0")
+
+    def unfinished(self) -> list[str]:
+        with self._database.connect() as connection:
+            return list(connection.scalars(sa.select(jobs.c.id).where(_UNFINISHED)))
 
     def attachment(self, job_id: str, name: str) -> Iterator[bytes]:
         query, part = sa.select(job_files.c.content).filter_by(job=job_id, name=name), 0

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from app.errors import Conflict, NotFound
+from app.store.audit import Audit
 from app.store.changes import Change, ChangeQueue
 from app.store.database import Database
 from app.store.records import RecordStore
@@ -14,14 +15,23 @@ from app.timeline.records import PATIENTS, Records
 
 
 class MergeStore:
-    def __init__(self, database: Database, records: RecordStore, changes: ChangeQueue) -> None:
-        self._database, self._records, self._changes = database, records, changes
+    def __init__(self, database: Database, records: RecordStore, changes: ChangeQueue, audit: Audit) -> None:
+        self._database, self._records, self._changes, self._audit = database, records, changes, audit
 
     def survivors(self, patient_ids: list[str]) -> dict[str, str]:
         """For those that have been merged."""
         dialect = self._database.dialect
         sql = f"SELECT patient_id, survivor FROM patients WHERE patient_id {dialect.in_list} AND survivor IS NOT NULL"
         return dict(self._database.query(sql, dialect.as_list(patient_ids)))
+
+    def survivor(self, patient_id: str) -> str:
+        return self.survivors([patient_id]).get(patient_id, patient_id)
+
+    def all_ids(self, patient_id: str) -> list[str]:
+        """That are this person's, the surviving one first."""
+        survivor = self.survivor(patient_id)
+        sql = "SELECT retired FROM merges JOIN patients ON patient_id = retired WHERE patients.survivor = ? ORDER BY 1"
+        return [survivor, *(name for (name,) in self._database.query(sql, survivor))]
 
     def merge(self, retired: str, survivor: str) -> None:
         """Either id may be new. A merge that reverses an earlier one takes its place."""
@@ -43,6 +53,7 @@ class MergeStore:
             self._database.query(sql, survivor, retired, retired)
             self._records.copy(copies)
             self._changes.add([Change(retired, now, heir=survivor)])
+            self._audit.note("merged", [retired, survivor])
 
     def undo(self, retired: str) -> None:
         """What came under the retired id, before the merge or since, goes back to it with its corrections."""
@@ -74,12 +85,15 @@ class MergeStore:
                 self._records.copy(_as_arriving(theirs, ids).renamed({survivor: name}))
                 times.update(theirs.rows["time"].tolist())
             self._changes.add([Change(survivor, clock.now(), touched=sorted(times), revised=True, heir=retired)])
+            self._audit.note("undid a merge", [retired, survivor])
 
     def listed(self, limit: int, after: str | None) -> list[dict[str, Any]]:
         sql = "SELECT retired, survivor, merged_at FROM merges WHERE retired > ? ORDER BY retired LIMIT ?"
+        found = self._database.query(sql, after or "", limit)
+        self._audit.listed("merges", (name for row in found for name in row[:2]))
         return [
             {"retired": retired, "survivor": survivor, "merged_at": clock.iso(when)}
-            for retired, survivor, when in self._database.query(sql, after or "", limit)
+            for retired, survivor, when in found
         ]
 
 

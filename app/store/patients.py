@@ -40,6 +40,8 @@ class PatientStore:
             found = self._database.query(sql, self._sql.as_list(missing))
         if not (alone and found):
             found = self._database.query(locking, listed)
+        if len(found) < len(set(patient_ids)):  # one has just been erased
+            return self.locked(patient_ids)
         return {row[0]: Patient(*row[1:]) for row in found}
 
     def lock_for(self, records: Records) -> tuple[Records, Array, Array]:

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from app.store.audit import Audit, audit_entries
 from app.store.database import Database
+from app.store.dialects import Insertion
 from app.store.schema import predictions
 from app.timeline import clock
 
-SILENT_WATCH = "watch/silent"  # no key has a slash in its name
+WATCH = "watch/"  # no key has a slash in its name
+SILENT_WATCH = f"{WATCH}silent"
 
 
 class Logged(NamedTuple):
@@ -25,11 +28,13 @@ class Logged(NamedTuple):
 
 
 class PredictionLog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, audit: Audit) -> None:
+        self._database, self._audit = database, audit
 
     def append(self, entries: Sequence[Logged]) -> None:
-        self._database.append(predictions.name, Logged._fields, entries)
+        asked = ((one.asked_by, one.patient_id) for one in entries if not one.asked_by.startswith(WATCH))
+        noted = audit_entries("asked for a prediction", asked)
+        self._database.append_all([noted, Insertion(predictions.name, Logged._fields, entries)])
 
     def moments(self, model: str, since: int, until: int, limit: int) -> set[tuple[str, int]]:
         """The patients and moments in a period that any version was most lately asked about."""
@@ -47,4 +52,5 @@ class PredictionLog:
         query = query if silent_too else query.where(predictions.c.asked_by != SILENT_WATCH)
         with self._database.connect() as connection:
             rows = connection.execute(query.order_by(predictions.c.id.desc()).limit(limit)).all()
+        self._audit.listed("predictions", (row.patient_id for row in rows))
         return [orjson.loads(row.body) | {"made_at": clock.iso(row.made_at), "asked_by": row.asked_by} for row in rows]

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from app.errors import Conflict, Unavailable
+from app.errors import Conflict, TooLarge, Unavailable
 from app.kernels import Array
 from app.parallel import spread
 from app.progress import SILENT, Progress
 from app.store import schema
+from app.store.audit import Audit
 from app.store.changes import Change, ChangeQueue, changes_to
 from app.store.database import Database
 from app.store.dialects import FEW, Wanted, as_tuples, selected
@@ -29,6 +30,7 @@ from app.timeline.versions import Settlement, settle
 SYNTHETIC_PREFIX = "synthetic-demo-"
 EXAMPLE_PREFIX = "example-"
 PATIENTS_A_READ = 1000
+MAX_HISTORY = 1_000_000  # versions of records
 _BULK = 1000  # rows
 _SHIFTED_FROM = 0.01  # with more of its records in the future, data was moved there to de-identify it
 
@@ -48,8 +50,8 @@ class Overtaken(Unavailable):
 
 
 class RecordStore:
-    def __init__(self, database: Database, catalogue: Catalogue, changes: ChangeQueue) -> None:
-        self._database, self._changes = database, changes
+    def __init__(self, database: Database, catalogue: Catalogue, changes: ChangeQueue, audit: Audit) -> None:
+        self._database, self._changes, self._audit = database, changes, audit
         self._sql = database.dialect
         self._terms, self._patients = TermStore(database, catalogue), PatientStore(database)
 
@@ -87,10 +89,13 @@ class RecordStore:
             all_new = not next_seq.any() or (basis and basis.all_new)
             stored = NO_RECORDS if all_new else self._related(connection, arriving, numbers)
             settled = settle(stored, arriving, self._terms.codebook, next_seq, now)
+            if len(settled.added) and settled.added.rows["seq"].max() >= MAX_HISTORY:
+                raise TooLarge(f"A patient may have at most {MAX_HISTORY:,} records. Is `patient_id` one person's?")
             self._append(connection, settled, numbers, next_seq)
             if records is not sent:
                 self._patients.note_redirected(sent, settled)
             self._changes.add(changes(settled))
+            self._audit.note("stored records", _patients_of(settled.added))
         return settled
 
     def prepare(self, records: Records) -> None:
@@ -129,6 +134,7 @@ class RecordStore:
                     owners = np.unique(found.rows["patient"][found.rows["term"] == old])
                     self._database.query(sql, numbers[old], old, self._sql.as_list([whose[place] for place in owners]))
                 self._changes.add(changes_to(found, found.rows, self._terms.codebook, clock.now(), reported=False))
+                self._audit.note("remapped records", _patients_of(found))
             count += len(found)
             self._database.give_way()
         return count
@@ -279,6 +285,10 @@ class RecordStore:
                 statement,
                 [{"whose": int(numbers[patient]), "which": seq, "when": when} for patient, seq, when in changes],
             )
+
+
+def _patients_of(records: Records) -> list[str]:
+    return [records.patient_ids[place] for place in set(records.rows["patient"].tolist())]
 
 
 def _beside(rows: Array, found: list[Sequence[Any]]) -> dict[str, Array]:

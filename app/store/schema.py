@@ -84,7 +84,19 @@ api_keys = Table(
     Column("digest", Text, nullable=False, unique=True),
     Column("roles", JSON, nullable=False),
     Column("created_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger),
     Column("revoked_at", BigInteger),
+)
+
+audit = Table(
+    "audit",  # triggers make it append-only
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("who", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("patient_id", Text),
+    Index("audit_by_patient", "patient_id", "number"),
 )
 
 jobs = Table(

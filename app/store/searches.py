@@ -94,6 +94,11 @@ class SearchStore:
                 Member(*row) for row in connection.execute(query.where(search_patients.c.number.in_(numbers)))
             )
 
+    def erased(self, search: str) -> list[int]:
+        """The numbers of its patients who have been erased since."""
+        sql = "SELECT number FROM search_patients WHERE search = ? AND patient_id = ''"
+        return [number for (number,) in self._database.query(sql, search)]
+
     def delete(self, search: str) -> None:
         self.get(search)
         with self._database.transaction() as connection:

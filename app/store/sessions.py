@@ -1,4 +1,4 @@
-"""Who is signed in to the console. A session has its key's roles, and ends when that key is revoked."""
+"""Who is signed in to the console. A session has its key's roles, and ends when that key expires or is revoked."""
 
 import secrets
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from app.store.database import Database
-from app.store.keys import Key, digest
+from app.store.keys import Key, digest, in_force
 from app.store.schema import api_keys, sessions
 from app.timeline import clock
 
@@ -35,7 +35,7 @@ class SessionStore:
             sessions.c.digest == digest(secret),
             sessions.c.expires_at > clock.now(),
             api_keys.c.digest == sessions.c.key_digest,
-            api_keys.c.revoked_at.is_(None),
+            in_force(),
         )
         with self._database.connect() as connection:
             row = connection.execute(query).first()

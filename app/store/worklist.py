@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from app.errors import Conflict, InvalidInput, NotFound
+from app.store.audit import Audit
 from app.store.database import Database
 from app.store.dialects import overwriting
 from app.timeline import clock
@@ -40,8 +41,8 @@ _RESCORED = overwriting(["id"], [name for name in Entry._fields if name != "revi
 
 
 class WorklistStore:
-    def __init__(self, database: Database) -> None:
-        self._database, self._sql = database, database.dialect
+    def __init__(self, database: Database, audit: Audit) -> None:
+        self._database, self._sql, self._audit = database, database.dialect, audit
 
     def of(self, patient_ids: Sequence[str], times: Sequence[int] = (), since: int = clock.FOREVER) -> list[Entry]:
         """The patients' open entries, and their reviewed ones at `times` or `since` one."""
@@ -99,8 +100,10 @@ class WorklistStore:
                 self._database.query("UPDATE worklist SET reviewed = revision WHERE id = ?", id)
                 row = id, entry.revision, clock.now(), key, by or key, note
                 self._database.append("reviews", ("entry", "revision", "at", "key", "by", "note"), [row])
+                self._audit.note("reviewed results", [entry.patient_id])
 
     def shown(self, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+        self._audit.listed("the worklist", (entry.patient_id for entry in entries))
         reviews: dict[str, list[dict[str, Any]]] = {}
         if ids := [entry.id for entry in entries if entry.reviewed]:
             sql = f'SELECT entry, revision, "at", "key", "by", note FROM reviews WHERE entry {self._sql.in_list}'

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from pydantic import PositiveFloat
 
 from app.errors import InvalidInput
-from app.stored import Options, read_yaml
+from app.stored import Options
 from app.timeline.records import LABS, Term
+from app.yaml_files import read_yaml
 
 
 class Scale(Options):

@@ -38,7 +38,7 @@ tests:
     units: {mg/dL: 88.4, mg/L: 8.84, mmol/L: 1000}
     range: [45, 104]
     plausible: [20, 5000]
-    critical: {high: 354, child_high: 200, only_when_new: true}
+    critical: {high: 353.6, child_high: 200, only_when_new: true}
   chloride:
     names: [2075-0, 2069-3]
     unit: mmol/L
@@ -128,7 +128,7 @@ tests:
 unit_spellings:
   mmol/L: [mmoll]
   umol/L: [umoll, micromol/L, mcmol/L]
-  10*9/L: [x10*9/L, 10^9/L, x10^9/L, 10e9/L]
+  10*9/L: [x10*9/L, 10⁹/L, x10⁹/L, 10^9/L, x10^9/L, 10e9/L]
   10*3/uL: [x10*3/uL, 10^3/uL, x10^3/uL]
   /min: ["{beats}/min", "{breaths}/min"]
   mm[Hg]: [mmHg]
@@ -148,5 +148,7 @@ route_spellings:
 other_specimens: [
   urine, urinary, urn, ur, u, csf, cerebrospinal, fluid, pleural, peritoneal, ascites, ascitic, synovial,
   pericardial, amniotic, dialysate, drain, gastric, bile, stool, faeces, feces, sweat, saliva, marrow,
-  24u, 24hu, 122575003, 258450006,  # the last two are SNOMED CT for urine and cerebrospinal fluid
+  24u, 24hu, msu, csu,
+  urc, urt, urns, urinc, plr, prt, diaf, snv, amn, gast, bifl, stl, swt,  # HL7 tables 0070 and 0487
+  122575003, 258450006, 418564007, 168139001, 119339001, 309051001,  # SNOMED CT
 ]

@@ -84,5 +84,10 @@ def spoken_duration(length: float) -> str:
     return plural(round(length / SECOND), "second")
 
 
+def spoken_chance(chance: float) -> str:
+    """Never 0% or 100%."""
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -38,6 +38,10 @@ class Codebook:
     def __len__(self) -> int:
         return len(self.terms)
 
+    @property
+    def is_death(self) -> Array:
+        return np.arange(len(self)) == self.facts.get("death_time", -1)
+
     def where(self, wanted: Callable[[Meaning], bool], key: Hashable = None) -> Array:
         """A `key` that stands for `wanted` saves asking it about each of thousands of terms again."""
         return self._table(key, lambda meaning, _: wanted(meaning), "?").copy()

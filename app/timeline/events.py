@@ -63,7 +63,15 @@ def _test(selector: Selector, catalogue: Catalogue, code: str) -> Meaning:
 
 def _scale(selector: Selector, catalogue: Catalogue) -> Scale:
     """From the unit that the selector's numbers are in."""
-    code = selector.code[0] if selector.code else ""
+    scales = {_scale_of(selector, catalogue, code) for code in selector.code or [""]}
+    if len(scales) > 1:
+        raise InvalidInput(
+            f"cohort: {selector.unit} converts differently for each of these tests. Give each its own rule."
+        )
+    return scales.pop()
+
+
+def _scale_of(selector: Selector, catalogue: Catalogue, code: str) -> Scale:
     if not selector.unit and folded(catalogue.code(code)) != folded(code):
         raise InvalidInput(f"cohort: a limit on '{code}' needs its `unit`; it is read as {catalogue.code(code)}.")
     if scale := _test(selector, catalogue, code).scale:

@@ -7,7 +7,7 @@ from app.timeline.clock import DAY
 
 NO_BASELINE = -1
 RISE = 26.5
-STAGE_3_LEVEL = 354.0
+STAGE_3_LEVEL = 353.6  # 4.0 mg/dL
 _SLACK = 1e-6  # 0.9 / 0.6 mg/dL is 1.5, whatever the conversion does to the last digit
 
 

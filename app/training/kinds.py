@@ -134,7 +134,7 @@ class AtRisk(Kind):
         self.classes, self.horizon = ["event", "none"], micros(cohort.horizon)
         self.defining_codes, self.event_names = () if self._event.lab_rule else self._event.code, self._event.names
         self._every = micros(cohort.every) if cohort.every else None if cohort.index else self.horizon
-        self._idle = micros(cohort.idle) if cohort.idle else 4 * max(self.horizon, self._every or 0)
+        self._idle = micros(cohort.chosen_idle)
         if cohort.data_until:
             self._data_end = cells.field("cohort.data_until", cells.instant, cohort.data_until, site.json_style)
         else:
@@ -237,7 +237,7 @@ def _stays(timelines: Timelines) -> Periods:
 
 
 def _deaths(timelines: Timelines) -> Array:
-    rows = timelines.in_hindsight(np.arange(len(timelines.codebook)) == timelines.codebook.facts.get("death_time", -1))
+    rows = timelines.in_hindsight(timelines.codebook.is_death)
     deaths = np.full(len(timelines.patient_ids), FOREVER)
     deaths[rows["patient"]] = rows["time"]
     return deaths

@@ -1,5 +1,6 @@
 """A model spec, as users write it."""
 
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from app.errors import Fault, InvalidInput
 from app.methods import AUTO, METHODS
 from app.registry import NAME_PATTERN, Watch
-from app.stored import OneOrMore, Options
+from app.stored import Many, OneOrMore, Options
 from app.timeline.clock import Delay, Duration
 from app.timeline.selectors import Condition, Event
 
@@ -28,7 +29,7 @@ class Index(Options):
 
 
 class _Cohort(Options):
-    patients: list[str | Row] | str | None = Field(None, description="Ids, or rows with `patient_id` and a `split`.")
+    patients: Many[str | Row] | str | None = Field(None, description="Ids, or rows with `patient_id` and a `split`.")
     where: dict[str, OneOrMore[Cell]] = {}
     require: OneOrMore[Annotated[Condition, BeforeValidator(code_alone)]] = []
     exclude: OneOrMore[Annotated[Condition, BeforeValidator(code_alone)]] = []
@@ -37,7 +38,7 @@ class _Cohort(Options):
 class ExamplesCohort(_Cohort):
     kind: Literal["examples"]
     file: str | None = Field(None, description="For the command only.")
-    rows: list[Row] | None = None
+    rows: Many[Row] | None = None
 
 
 class CaseControlCohort(_Cohort):
@@ -60,6 +61,11 @@ class EventCohort(_Cohort):
     every: Duration | None = None
     index: Index | None = None
     idle: Duration | None = Field(None, description="Outside a stay: how long after a record moments go on.")
+
+    @property
+    def chosen_idle(self) -> timedelta:
+        return self.idle or 4 * max(self.horizon, self.every or self.horizon)
+
     data_until: str | None = Field(None, description="Where the data ends. Default: the store's latest time.")
 
 

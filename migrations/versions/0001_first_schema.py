@@ -21,6 +21,17 @@ def _partial(where: str, name: str, *columns: str) -> sa.Index:
     return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
+def _keep_the_audit_trail() -> None:
+    refusal = "'the audit trail is append-only'"
+    if op.get_bind().dialect.name == "sqlite":
+        for change in ("update", "delete"):
+            body = f"BEGIN SELECT raise(ABORT, {refusal}); END"
+            op.execute(f"CREATE TRIGGER audit_{change} BEFORE {change} ON audit {body}")
+        return
+    op.execute(f"CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE {refusal}; END $$")
+    op.execute("CREATE TRIGGER audit_kept BEFORE UPDATE OR DELETE OR TRUNCATE ON audit EXECUTE FUNCTION refuse()")
+
+
 def upgrade() -> None:
     op.create_table("flags", sa.Column("name", sa.Text, primary_key=True))
     op.create_table(
@@ -51,8 +62,17 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False, unique=True),
         *_required(sa.JSON, "roles"),
         *_required(sa.BigInteger, "created_at"),
-        *_optional(sa.BigInteger, "revoked_at"),
+        *_optional(sa.BigInteger, "expires_at", "revoked_at"),
     )
+    op.create_table(
+        "audit",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        *_required(sa.BigInteger, "at"),
+        *_required(sa.Text, "who", "action"),
+        *_optional(sa.Text, "patient_id"),
+        sa.Index("audit_by_patient", "patient_id", "number"),
+    )
+    _keep_the_audit_trail()
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text, primary_key=True),

@@ -1,11 +1,13 @@
 """The parts of FHIR R4 resources that are read, under their own names. Other elements are passed over."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from app.intake.senders import Coding as Code
 
+Item = TypeVar("Item")
+Many = Annotated[list[Item], Field(max_length=10_000, fail_fast=True)]
 Number = Annotated[float, Field(strict=True, gt=-1e30, lt=1e30)]
 Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 UCUM = "http://unitsofmeasure.org"
@@ -14,7 +16,7 @@ UCUM = "http://unitsofmeasure.org"
 class Element(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    modifierExtension: list[Any] | None = None
+    modifierExtension: Many[Any] | None = None
 
     @field_validator("modifierExtension")
     @classmethod
@@ -30,7 +32,7 @@ class Coding(Element):
 
 
 class Concept(Element):
-    coding: list[Coding] = []
+    coding: Many[Coding] = []
     text: str = ""
 
     @property
@@ -103,7 +105,7 @@ class Repeat(Element):
 
 
 class Timing(Element):
-    event: list[str] = []
+    event: Many[str] = []
     repeat: Repeat = Repeat()
 
 
@@ -117,8 +119,8 @@ class Meta(Element):
 
 class Resource(Element):
     meta: Meta = Meta()
-    identifier: list[Identifier] = []
-    contained: list[dict[str, Any]] = []
+    identifier: Many[Identifier] = []
+    contained: Many[dict[str, Any]] = []
 
     @field_validator("identifier", mode="before")
     @classmethod
@@ -136,7 +138,7 @@ class Patient(Resource):
     birthDate: str | None = None
     deceasedBoolean: StrictBool | None = None
     deceasedDateTime: str | None = None
-    link: list[Link] = []
+    link: Many[Link] = []
 
 
 class About(Resource):
@@ -155,8 +157,8 @@ class Measured(Element):
     valueDateTime: str | None = None
     valueTime: str | None = None
     dataAbsentReason: Concept | None = None
-    interpretation: list[Concept] = []
-    referenceRange: list[Range] = []
+    interpretation: Many[Concept] = []
+    referenceRange: Many[Range] = []
 
 
 class Observation(About, Measured):
@@ -168,9 +170,10 @@ class Observation(About, Measured):
     effectivePeriod: Period = Period()
     effectiveTiming: Timing = Timing()
     issued: str | None = None
-    note: list[Note] = []
+    note: Many[Note] = []
     specimen: Reference | None = None
-    component: list[Measured] = []
+    focus: Many[Reference] = []
+    component: Many[Measured] = []
 
 
 class Whereabouts(Element):
@@ -194,7 +197,7 @@ class Encounter(About):
     ]
     class_: Coding = Field(alias="class")
     period: Period = Period()
-    location: list[Whereabouts] = []
+    location: Many[Whereabouts] = []
 
 
 class Condition(About):
@@ -223,9 +226,10 @@ class Rate(Element):
 
 
 class Dosage(Element):
+    sequence: int | None = None
     timing: Timing = Timing()
     route: Concept = Concept()
-    doseAndRate: list[Rate] = []
+    doseAndRate: Many[Rate] = []
     dose: Quantity | None = None  # of an administration
 
 
@@ -245,7 +249,7 @@ class MedicationRequest(About, Drug):
     ]
     doNotPerform: StrictBool = False
     authoredOn: str | None = None
-    dosageInstruction: list[Dosage] = []
+    dosageInstruction: Many[Dosage] = []
     dispenseRequest: Dispensing = Dispensing()
 
 
@@ -254,7 +258,7 @@ class DraftOrder(Resource, Drug):
 
     subject: Reference = Reference()
     doNotPerform: StrictBool = False
-    dosageInstruction: list[Dosage] = []
+    dosageInstruction: Many[Dosage] = []
 
 
 class MedicationAdministration(About, Drug):
@@ -269,7 +273,7 @@ class MedicationStatement(About, Drug):
     effectiveDateTime: str | None = None
     effectivePeriod: Period = Period()
     dateAsserted: str | None = None
-    dosage: list[Dosage] = []
+    dosage: Many[Dosage] = []
 
 
 class Ingredient(Element):
@@ -280,7 +284,7 @@ class Ingredient(Element):
 
 class Medication(Resource):
     code: Concept = Concept()
-    ingredient: list[Ingredient] = []
+    ingredient: Many[Ingredient] = []
 
 
 class Specimen(Resource):

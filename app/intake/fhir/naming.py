@@ -4,7 +4,6 @@ import hashlib
 import re
 from datetime import UTC
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import orjson
 
@@ -89,12 +88,9 @@ def id_for(shelf: Shelf, content: Content, resource: models.Resource) -> str:
         spare, taken = digest([given, *gist]), (kept := shelf.get(type, given)) and kept.body
         return nearest([given, spare], loosely=False) or (spare if taken else given)
     # An identifier may be a whole panel's, so the code must be the same too.
-    named = [id for one in resource.identifier[:10] if one.value for id in _search(shelf, type, one)]
+    identifiers = (one for one in resource.identifier[:10] if one.value)
+    named = [id for one in identifiers for id in shelf.with_identifier(type, one.system, one.value)]
     return nearest(named, loosely=True) or digest(content)
-
-
-def _search(shelf: Shelf, type: str, identifier: models.Identifier) -> list[str]:
-    return shelf.search(type, f"identifier={quote(identifier.system)}|{quote(identifier.value)}")
 
 
 def _of_patient(shelf: Shelf, given: str | None, patient: models.Patient) -> str:

@@ -1,5 +1,6 @@
 """What each type of resource says, as records."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ ADVERSE_EVENT = "adverse_event"
 ENDED = UNSET  # an end that has come, at a time that the resource does not give
 _STATUSES = {"preliminary": PRELIMINARY, "amended": CORRECTED, "corrected": CORRECTED}
 _CLASSES = dict.fromkeys(("IMP", "ACUTE", "NONAC", "OBSENC", "SS"), INPATIENT) | {"EMER": EMERGENCY}
-_CLASSES |= dict.fromkeys(("AMB", "HH", "VR", "FLD", "PRENC"), OUTPATIENT)
+_CLASSES |= dict.fromkeys(("AMB", "HH", "VR", "FLD"), OUTPATIENT)
 _MIXTURE_DEPTH = 2
 _UNITS = {"h": HOUR, "d": DAY, "wk": 7 * DAY, "mo": 30 * DAY, "hours": HOUR, "days": DAY, "weeks": 7 * DAY}
 
@@ -32,6 +33,10 @@ def parsed(model: type[Model], content: Any, place: str) -> Model:
     except ValidationError as error:
         faults = InvalidInput.from_pydantic(error.errors(), place).faults
         raise Refusal("required" if "required" in faults[0].cause else "value", *faults[0]) from None
+
+
+def _person(named: Reference) -> str | None:
+    return found[0] if (found := re.search(r"\b(Patient|RelatedPerson)/[^/]+", named.reference)) else None
 
 
 @dataclass
@@ -76,6 +81,8 @@ class Reader:
     def _observation(self, found: models.Observation) -> list[Record]:
         if found.status in ("registered", "cancelled", "entered-in-error"):
             return []
+        if any(_person(one) not in (None, _person(found.subject)) for one in found.focus):
+            return []  # it is of a fetus, a donor or a relative
         parts = [(part, read) for part in (found, *found.component) if (read := _value(part))]
         if not parts and found.interpretation:  # such as a culture that is flagged, with a note
             parts = [(found, (None, 0, "", found.interpretation[0].words or "no value"))]
@@ -108,7 +115,7 @@ class Reader:
         return list(records.values())
 
     def _encounter(self, found: models.Encounter) -> list[Record]:
-        if found.status in ("planned", "cancelled", "entered-in-error"):
+        if found.status in ("planned", "cancelled", "entered-in-error") or found.class_.code.upper() == "PRENC":
             return []
         if not (sent := found.class_.code[:200]):
             raise Refusal("required", self._place("class"), "has no code")
@@ -151,7 +158,11 @@ class Reader:
             and not (bounds[-1].end or doses)
             and all(0 < (one.value or 0) < 1e5 and one.units in _UNITS for one in lengths)
         ):
-            end = start + int(sum((one.value or 0) * _UNITS[one.units] for one in lengths))
+            steps: dict[int, float] = {}  # dosages with one `sequence` run side by side
+            for place, (dosage, length) in enumerate(zip(found.dosageInstruction, lengths, strict=True)):
+                step = -1 - place if dosage.sequence is None else dosage.sequence
+                steps[step] = max(steps.get(step, 0), (length.value or 0) * _UNITS[length.units])
+            end = start + int(sum(steps.values()))
         if found.status in ("stopped", "on-hold") and end > self.draft.now >= start:
             end = ENDED  # before the end that was planned
         known_at = self._known("authoredOn", found.authoredOn)

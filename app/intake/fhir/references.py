@@ -40,6 +40,10 @@ class Shelf:
         self.fetch(type, [id])
         return self.staged.get((type, id)) or self._seen[type, id]
 
+    def versions_read(self) -> dict[tuple[str, str], int | None]:
+        """Of what each staged resource replaces."""
+        return {key: kept.version if (kept := self._seen.get(key)) else None for key in self.staged}
+
     def remember_staged(self) -> None:
         """Only what others may refer to, and not without bound."""
         self._survivors = {}
@@ -53,8 +57,20 @@ class Shelf:
             raise Refusal("not-supported", "", "The only searches are by one `identifier` or one `_id`.")
         [(name, token)] = terms
         system, bar, value = token.rpartition("|")
-        ids = [token] if name == "_id" else self._identified(type, system if bar else None, value)
+        if not value or re.search(r"(?<!\\),", token):
+            raise Refusal("not-supported", "", "A search takes exactly one value. Within it, write a comma as `\\,`.")
+        if name == "_id":
+            return self._present(type, [token])
+        return self.with_identifier(type, system if bar else None, value.replace("\\,", ","))
+
+    def with_identifier(self, type: str, system: str | None, value: str) -> list[str]:
+        return self._present(type, self._identified(type, system, value))
+
+    def _present(self, type: str, ids: list[str]) -> list[str]:
         return [id for id in ids if (kept := self.get(type, id)) and kept.body]
+
+    def matches(self, type: str, query: str) -> list[Kept]:
+        return [kept for id in self.search(type, query) if (kept := self.get(type, id))]
 
     def only(self, type: str, query: str) -> str | None:
         if len(found := self.search(type, query)) > 1:
@@ -63,7 +79,7 @@ class Shelf:
 
     def id_of(self, type: str, named: Reference) -> str | None:
         """None if it is of another type, or on a server that is not one of `bases`."""
-        text = self.urls.get(named.reference, named.reference)
+        text = named.reference
         if text.startswith(f"{type}?"):
             return self.only(type, text)
         if found := _LITERAL.fullmatch(text):
@@ -97,18 +113,21 @@ class Shelf:
 
     def survivor(self, patient_id: str | None) -> str | None:
         if patient_id and patient_id not in self._survivors:
-            self._survivors[patient_id] = self._store.merges.survivors([patient_id]).get(patient_id, patient_id)
+            self._survivors[patient_id] = self._store.merges.survivor(patient_id)
         return patient_id and self._survivors[patient_id]
 
-    def resolve_urls(self, content: dict[str, Any]) -> None:
-        """Rewrite references to a bundle's entries, so that the resource can be read again without its bundle."""
-        unvisited: list[Any] = [content] if self.urls else []
+    def resolved(self, content: dict[str, Any]) -> dict[str, Any]:
+        """A copy whose references to a bundle's entries hold without the bundle. Never for a resolved one again."""
+        unvisited: list[Any] = [content := content.copy()]
         while unvisited:
             node = unvisited.pop()
             if isinstance(node, dict) and isinstance(text := node.get("reference"), str):
                 node["reference"] = self.urls.get(text, text)
-            children = node.values() if isinstance(node, dict) else node
-            unvisited += [child for child in children if isinstance(child, dict | list)]
+            for place, child in node.items() if isinstance(node, dict) else enumerate(node):
+                if isinstance(child, dict | list):
+                    node[place] = child.copy()
+                    unvisited.append(node[place])
+        return content
 
     def _identified(self, type: str, system: str | None, value: str) -> list[str]:
         known = self._store.identifiers.find(type, [value]) + self.staged_names.get((type, value), [])

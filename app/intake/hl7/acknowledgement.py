@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from app.intake.hl7.syntax import EVENT, INTERNAL, MESSAGE_TYPE, PROCESSING_ID, VERSION, Delimiters, Header
+from app.intake.hl7.syntax import EVENT, INTERNAL, MESSAGE_TYPE, PROCESSING_ID, UNREADABLE, VERSION, Delimiters, Header
 from app.intake.senders import Hl7Sender
 from app.store.ids import new_id
 from app.timeline import clock
@@ -22,7 +22,6 @@ _NAMES = {
     "205": "Duplicate key identifier",
     "207": "Application internal error",
 }
-UNREADABLE = Header(b"MSH|^~\\&|||||||||P|2.5")
 
 
 class Fault(NamedTuple):
@@ -40,7 +39,7 @@ def acknowledgement(header: Header, sender: Hl7Sender, fault: Fault | None, insi
     due = ("AL", "SU" if code == "AA" else "ER")
     if (accept or application) and sender.acknowledge != "original":
         if accept in due:
-            code = f"C{code[1]}"
+            code = "CE" if fault and fault.code == INTERNAL and code == "AR" else f"C{code[1]}"  # CR is for MSH alone
         elif application not in due and not insisting and sender.acknowledge == "as_asked":
             return None
     return _written(header, code, fault)
@@ -68,8 +67,10 @@ def _written(header: Header, code: str, fault: Fault | None) -> bytes:
     if fault:
         text = _escaped(fault.text, marks)
         segments[1].append(_escaped(fault.text[:80], marks))
-        condition = marks.component.join([fault.code, _NAMES[fault.code], "HL70357"])
-        segments.append(["ERR", "", "", condition, "E", "", "", "", text])
+        condition = [fault.code, _NAMES[fault.code], "HL70357"]
+        early = re.fullmatch(r"2\.[1-4](\.\d)?", header.msh.get(12))  # these versions have only ERR-1
+        first = marks.component * 3 + marks.subcomponent.join(condition) if early else ""
+        segments.append(["ERR", first, "", marks.component.join(condition), "E", "", "", "", text])
     return "".join(marks.field.join(fields) + "\r" for fields in segments).encode("latin-1", "replace")
 
 

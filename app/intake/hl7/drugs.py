@@ -1,17 +1,22 @@
 """RDE and RAS: drugs as ordered, and as given."""
 
+import re
+
 from app.intake.draft import MEDICATION, Refusal, shortened
 from app.intake.hl7.context import Context, id_part
 from app.intake.hl7.syntax import DATA_TYPE, MISSING, TABLE_VALUE, UNKNOWN_KEY, Segment
 from app.intake.senders import Coding
-from app.timeline.clock import FOREVER, SECOND
+from app.timeline.clock import DAY, FOREVER, HOUR, MINUTE, SECOND
 from app.timeline.records import INTERVALS, Record
 
 # ORC-1 (HL7 table 0119) and, for a change of status, ORC-5 (table 0038).
 _HOLDS, _CANCELS, _HELD = ("HD", "OH", "HR"), ("CA", "OC", "CR"), "held"
-_STOPS = ("DC", "OD", "DR", "RP", "RU", "CM", *_HOLDS)
+_STOPS = ("DC", "OD", "DR", "RP", "RQ", "RU", "CM", *_HOLDS)
 _RELEASES, _STATES = ("RL", "OE", "OR"), ("NW", "OK", "XO", "XX", "XR", "RO", "RE", "SC", "CH", "PA", "RF", "AF", "")
 _REFUSED = ("UA", "UC", "UD", "UH", "UR", "UX", "UM", "UF", "DF")  # "unable to": nothing has changed
+# Of a duration: in TQ1-6, and in the timing field of earlier versions.
+_UNITS = {"min": MINUTE, "h": HOUR, "hr": HOUR, "d": DAY, "day": DAY, "days": DAY, "wk": 7 * DAY, "mo": 30 * DAY}
+_LETTERS = {"S": SECOND, "M": MINUTE, "H": HOUR, "D": DAY, "W": 7 * DAY, "L": 30 * DAY}
 
 
 def _groups(segments: list[Segment], opener: str) -> list[list[Segment]]:
@@ -34,6 +39,10 @@ def _dose(segment: Segment, amount: int, unit: int) -> str | None:
         if segment.get(amount)
         else None
     )
+
+
+def _length(amount: str, unit: int | None) -> int:
+    return int(float(amount) * unit) if unit and re.fullmatch(r"0*[1-9][0-9]{0,3}(\.[0-9]{1,9})?", amount) else FOREVER
 
 
 def _following(id: str) -> str:
@@ -169,7 +178,13 @@ class _Order:
         time = self._context.time
         steps = [one for one in self._encoded if one.name == "TQ1"] or [one for one in self._group if one.name == "TQ1"]
         start = time(steps[0] if steps else None, 7) or time(self._rxe, 1, 4) or time(self._orc, 7, 4)
-        return start, time(steps[-1] if steps else None, 8) or time(self._rxe, 1, 5) or time(self._orc, 7, 5) or FOREVER
+        end = time(steps[-1] if steps else None, 8) or time(self._rxe, 1, 5) or time(self._orc, 7, 5) or FOREVER
+        planned = [(time(one, 7), _length(one.get(6), _UNITS.get(one.get(6, 2).lower()))) for one in steps]
+        code = (self._rxe.get(1, 3) if self._rxe else "") or self._orc.get(7, 3)
+        lasts = start or min((one.time for one in self._held.values()), default=self._at)
+        for begins, length in planned or [(None, _length(code[1:], _LETTERS.get(code[:1].upper())))]:
+            lasts = min((begins or lasts) + length, FOREVER)
+        return start, min(end, lasts)
 
 
 def read_administrations(context: Context, patient_id: str, segments: list[Segment]) -> None:

@@ -1,7 +1,7 @@
 """Which stored result an OBX is about, and where it stands among that result's versions."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Held:
     def __init__(self, records: Iterable[Record], matched: set[str]) -> None:
         self._matched, self._cancellations, self._by_name = matched, list[Record](), dict[str, deque[Record]]()
         self._counts: dict[str, int] = {}
+        self._rewritten: dict[str, Record] = {}  # texts that this message corrects, by name
         for one in records:
             if one.term.code == CANCELLED:
                 self._cancellations.append(one)
@@ -58,12 +59,23 @@ class Held:
                     break
         id = earlier.id if earlier else ""
         self._matched.add(id)
+        if earlier and arriving.status == CORRECTED and arriving.text:
+            self._rewritten[names[0]] = arriving
         if not id.startswith(f"{names[0]}|"):
             while (id := f"{names[0]}|{(number := number + 1)}") in self._matched:
                 pass
             self._counts[names[0]] = number
             self._matched.add(id)
         return id, earlier
+
+    def lines_left_over(self) -> Iterator[tuple[Record, Record]]:
+        """A text of several OBX lines is corrected as a whole. Gives each line that is gone, with the correction."""
+        for name, correction in self._rewritten.items():
+            memo = Memo.of(correction)
+            for line in self._by_name[name]:
+                alike = line.text and line.time == correction.time and Memo.of(line).is_of(memo.panel)
+                if alike and line.id not in self._matched and Memo.of(line).sent < memo.sent:
+                    yield line, correction
 
     def versions(self, record: Record, earlier: Record | None) -> list[Record]:
         """Where a laboratory leaves the result time as it was, the message's time says which version is the later."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from app.errors import InvalidInput
 from app.intake import cells
 from app.intake.draft import FACTS, Refusal
 from app.intake.hl7.context import Context
@@ -91,7 +92,7 @@ def patient_of(context: Context, pid: Segment, wanted: list[str]) -> str:
     draft.read_ahead(patient_id, [*FACTS, *wanted])
     facts = {name: one for name, one in draft.held(patient_id, PATIENTS, *FACTS).items() if not one.retracted}
     aliases = {Identifier(_KIND, one.value, _system(context, one), patient_id) for one in ids}
-    if not draft.store.identifiers.remembers(aliases):
+    if not (facts and draft.store.identifiers.remembers(aliases)):
         draft.identifiers += aliases
     differs = born is not None and "birth_date" in facts and facts["birth_date"].time != born
     if differs and own and not context.sender.authority and _is_anothers(context, own, patient_id):
@@ -102,6 +103,16 @@ def patient_of(context: Context, pid: Segment, wanted: list[str]) -> str:
         died = FOREVER
     draft.person(patient_id, _SEXES.get(pid.get(8).upper()), born, died, decisive=registry)
     return patient_id
+
+
+def named_in(context: Context, segment: Segment) -> set[str]:
+    """Whom a PID or an MRG names or, where that cannot be told, whom it may name."""
+    ids: list[_Id] = []
+    try:
+        ids = _ids(segment, 3, 2) if segment.name == "PID" else _ids(segment, 1, 4)
+        return {_chosen(context, segment, 3, ids)[0]}
+    except InvalidInput:
+        return {context.sender.id_prefix + one.value for one in ids if one.is_record_number}
 
 
 def _is_anothers(context: Context, id: _Id, patient_id: str) -> bool:

@@ -86,6 +86,8 @@ class _Results:
                 self._read(obx, codings, notes, time, held or self._held(time))
             elif obx.get(2).upper() not in _ATTACHED and obx.text(5):
                 self._draft.notes.append(f"Not read: {obx.place(3)} has no code for the test.")
+        for line, correction in held.lines_left_over() if held else ():
+            self._draft.retract(line._replace(memo=correction.memo), max(correction.known_at, context.sent))
 
     def _prefixes(self, time: int | None) -> list[str]:
         return self._numbered or [self._context.id(str(time))]
@@ -146,6 +148,8 @@ class _Results:
         id, earlier = held.identify([prefix + name for prefix in self._prefixes(time)], record, bool(self._collected))
         if status in _NOTHING_YET:
             return
+        if value is None and not text and record.flag and not earlier and status != "X":
+            record = record._replace(text=(text := "no value"))  # some laboratories send only their verdict
         if value is None and not text and not withdrawn:  # an empty field changes nothing, but its status may
             if earlier and (status == "X" or obx.raw(5) == NULL):
                 self._draft.retract(earlier._replace(memo=record.memo), max(issued, context.sent))
@@ -164,7 +168,8 @@ def _value(obx: Segment, decimal_comma: bool) -> tuple[float | None, int, str | 
     if kind in _ATTACHED:
         return None, 0, "an attachment, in the raw message" if repetitions else None
     if kind in _CODED:
-        pairs = [(obx.part(one), obx.part(one, 2) or obx.part(one, 9)) for one in repetitions]
+        parts = [[obx.part(one, place) for place in (1, 2, 4, 5, 9)] for one in repetitions]
+        pairs = [(own[0], own[1] or own[4]) if any(own[:2]) else (own[2], own[3] or own[4]) for own in parts]
         return None, 0, "\n".join(f"{name} ({code})" if name and code else name or code for code, name in pairs)
     text = obx.text(5)
     if kind == "SN":

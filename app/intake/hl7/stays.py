@@ -51,7 +51,18 @@ class Visit:
         elif self._event in (*_MOVES, DISCHARGE, REGISTER, CANCEL_DISCHARGE) and not self._is_stale(
             *self._held.values()
         ):
+            self._end_the_visit_before()
             self._begin(self._admitted or self._happened)
+
+    def _end_the_visit_before(self) -> None:
+        """A change of class may come with a new visit number."""
+        if self._event not in ("A06", "A07"):
+            return
+        code, moved = self._class or _IMPLIED[self._event], max(self._admitted or 0, self._happened)
+        stays = self._draft.held(self._patient_id, INTERVALS, self._context.id("visit")).values()
+        running = [one for one in stays if one.end == FOREVER and one.time <= moved and not one.retracted]
+        for last in sorted((one for one in running if one.term.code != code), key=lambda one: one.time)[-1:]:
+            self._put(last._replace(end=moved), last, moved)
 
     def _cancel(self, parts: list[Record]) -> None:
         """What the admission ended goes on. One that is still on its way finds its cancellation here."""
@@ -139,7 +150,7 @@ def read_diagnoses(context: Context, patient_id: str, pid: Segment, pv1: Segment
     for dg1 in dg1s:
         if not (codings := dg1.codings(3) or [Coding(text[:200]) for text in [dg1.get(4)] if text]):
             continue
-        id = prefix + id_part(codings[0].code)
+        id = prefix + id_part(dg1.get(20) or codings[0].code)
         earlier = held.get(id)
         if dg1.get(21).upper() == "D":
             if earlier:

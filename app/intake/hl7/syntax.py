@@ -120,6 +120,16 @@ def _readable(text: str) -> str:
     return text.encode("ascii", "backslashreplace").decode()
 
 
+UNREADABLE = Header(b"MSH|^~\\&|||||||||P|2.5")
+
+
+def header_of(raw: bytes) -> Header:
+    try:
+        return Header(raw)
+    except Refusal:
+        return UNREADABLE
+
+
 def segments_of(raw: bytes, header: Header, fallback: str | None) -> list[Segment]:
     declared = header.msh.get(18).upper()
     if declared not in ("", "ASCII", *_CHARSETS) and not fallback and not raw.isascii():
@@ -134,12 +144,14 @@ def segments_of(raw: bytes, header: Header, fallback: str | None) -> list[Segmen
     lines: list[list[str]] = []
     for line in _LINE.findall(text):
         start = line.lstrip()[:4]
-        if start[:3].isalnum() and start[3:] == header.marks.field:
+        if start == f"ADD{header.marks.field}":  # it continues the segment before
+            lines[-1].append(line.lstrip()[4:])
+        elif start[:3].isalnum() and start[3:] == header.marks.field:
             lines.append([line.lstrip()])
         elif start in _BARE:
             lines.append([start])
-        elif start:
-            lines[-1].append(line)  # a line break that should have been escaped
+        elif start and start != "ADD":
+            lines[-1].append(f"\n{line}")  # a line break that should have been escaped
     if len(lines) > MAX_SEGMENTS:
         raise Refusal(SEQUENCE, "", f"the message has over {MAX_SEGMENTS:,} segments")
-    return [Segment("\n".join(parts), number, header.marks, encoding) for number, parts in enumerate(lines, start=1)]
+    return [Segment("".join(parts), number, header.marks, encoding) for number, parts in enumerate(lines, start=1)]

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from app.errors import InvalidInput
 from app.intake.tables import OPTIONAL, REQUIRED
-from app.stored import OneOrMore, Options, read_yaml
+from app.stored import OneOrMore, Options
+from app.yaml_files import read_yaml
 
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 

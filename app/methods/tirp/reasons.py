@@ -12,7 +12,7 @@ from app.methods.tirp.patterns import Pattern
 from app.methods.tirp.tracker import SLOTS, STAGE
 from app.methods.tirp.watch import Sighting
 from app.timeline.abstraction import Abstraction
-from app.timeline.clock import DAY, SECOND, iso, spoken_duration, spoken_time
+from app.timeline.clock import DAY, SECOND, iso, spoken_chance, spoken_duration, spoken_time
 from app.timeline.relations import PHRASES, RELATIONS, STARTS
 
 _MOST_UNFINISHED = 3  # four can end in 75 ways, which helps nobody
@@ -68,7 +68,7 @@ class Storyteller:
             f"{words} ({spoken_time(time, zone)})" for words, time in zip(steps, times, strict=False)
         )
         ahead = [*steps[seen:-1], self.event]
-        share = "under 1%" if probability < 0.01 else "over 99%" if probability > 0.99 else f"{probability:.0%}"
+        share = spoken_chance(probability)
         running = [place for place, slot in enumerate(slots) if sequences.end[slot] > as_of]
         return {
             **self.spec,

@@ -1,0 +1,29 @@
+"""`wardcast audit` and `wardcast erase`."""
+
+import typer
+
+from app.cli.display import print_items, print_table
+from app.erasure import erase
+from app.intake import cells
+from app.settings import read_settings
+from app.site import Site
+from app.timeline import clock
+
+
+def show_audit(
+    patient_id: str | None, who: str | None, since: str | None, until: str | None, limit: int, as_json: bool
+) -> None:
+    with Site(read_settings()) as site:
+        first = cells.field("--since", cells.instant, since, site.json_style) if since else clock.DAWN
+        last = cells.field("--until", cells.instant, until, site.json_style) if until else clock.FOREVER
+        ids = site.store.merges.all_ids(patient_id) if patient_id else []
+        found = site.store.audit.newest(limit, None, ids, who, (first, last))
+    print_items(found, ("at", "who", "action", "patient_id"), "No entries.", as_json)
+
+
+def erase_patient(patient_id: str, confirmed: bool) -> None:
+    with Site(read_settings()) as site:
+        if not confirmed:
+            ids = site.store.merges.all_ids(patient_id)
+            typer.confirm(f"Erase all that is stored about {', '.join(ids)}? It cannot be undone.", abort=True)
+        print_table(("removed", "rows"), erase(site, patient_id)["removed"].items())
