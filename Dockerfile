@@ -10,10 +10,10 @@ RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm 
 # The default build of torch for Linux brings 3 GB of CUDA libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-deps --index-url $TORCH_INDEX torch==2.13.0
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml constraints.txt README.md /src/
 COPY app /src/app
 COPY migrations /src/migrations
-RUN pip install torch==2.13.0 /src \
+RUN pip install -c /src/constraints.txt /src \
     && rm -r /src \
     && useradd --system --uid 10001 --create-home wardcast \
     && install -d -o wardcast -m 700 /data /data/models /var/cache/wardcast

@@ -4,6 +4,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 from fastapi.testclient import TestClient
+from filelock import FileLock
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -18,6 +19,11 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 DATABASES = ["sqlite", "postgresql"]
+
+
+def only_on(database):
+    """For slow tests in which the database plays no part that others do not cover."""
+    return pytest.mark.parametrize("settings", [database], indirect=True)
 
 
 def pytest_addoption(parser):
@@ -39,10 +45,11 @@ def no_outside_settings():
 
 
 @contextmanager
-def settings_for(database, home):
+def settings_for(database, home, migrated=True):
     if database == "postgresql" and not databases.CLUSTER:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no PostgreSQL: run under scripts/with-postgres")
-    with databases.postgres_database() if database == "postgresql" else nullcontext() as url:
+    template = [databases.migrated_template()] if migrated and database == "postgresql" else []
+    with databases.postgres_database(*template) if database == "postgresql" else nullcontext() as url:
         yield Settings(home=home, database_url=url, admin_key=ADMIN_KEY)
 
 
@@ -78,12 +85,16 @@ def local_site(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained_home(tmp_path_factory):
+def trained_home(tmp_path_factory, worker_id):
     """A small synthetic hospital on SQLite, with one model of every method. Not to be changed."""
-    with Site(Settings(home=tmp_path_factory.mktemp("trained"))) as site:
-        fill_hospital(site)
-        publish_demo_models(site)
-        return site.settings.home
+    own = tmp_path_factory.getbasetemp()
+    home = (own if worker_id == "master" else own.parent) / "trained"  # one for all the processes
+    with FileLock(f"{home}.lock"):
+        if not home.exists():
+            with Site(Settings(home=home)) as site:
+                fill_hospital(site)
+                publish_demo_models(site)
+    return home
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from app.api.examples import MODELS
 from app.errors import Unavailable
 from app.store.predictions import PredictionLog
-from tests.conftest import client_for
+from tests.conftest import client_for, only_on
 from tests.helpers import PATIENTS, at, finished, interval, key_with, lab
 
 SECRET = "Zebedee"
@@ -164,6 +164,7 @@ def test_the_docs_load_nothing_from_outside(client):
     )
 
 
+@only_on("postgresql")
 def test_every_example_in_the_docs_runs_as_it_stands(served):
     site = served.app.state.site
     for task, name in MODELS.items():

@@ -35,7 +35,7 @@ def test_a_restored_backup_gives_the_same_predictions(served, tmp_path_factory):
     configure(site, senders={"LAB": {"timezone": "Europe/London"}})
     follow(f"Back up {name}", site.settings, backups)
     assert all(path.stat().st_mode & 0o077 == 0 for path in backups.iterdir())
-    with settings_for(name.lower(), tmp_path_factory.mktemp("restored") / "home") as settings:
+    with settings_for(name.lower(), tmp_path_factory.mktemp("restored") / "home", migrated=False) as settings:
         follow(f"Restore {name}", settings, backups)
         with client_for(settings) as restored, Site(settings) as other:
             assert restored.get("/v1/audit").json() == served.get("/v1/audit").json()

@@ -18,6 +18,7 @@ from app.methods import METHODS
 from app.methods.contract import FollowUp
 from app.methods.labelling import Validation, warning_threshold
 from app.timeline.clock import HOUR
+from tests.conftest import only_on
 from tests.helpers import PATIENTS, at, finished, interval, lab, spec_for, trained, write
 
 BLUNT = {"method": "smile", "params": {"trees": 20, "states": 2}}  # it sees only the side of the median
@@ -173,6 +174,7 @@ def test_an_input_that_gives_the_label_away_is_named_and_stays_text(local_site, 
     assert name not in page(card) and "&lt;script&gt;x" in page(card)
 
 
+@only_on("postgresql")
 def test_a_split_by_date_learns_nothing_from_after_it(hospital):
     cohort = {"kind": "event", "event": "hypotension", "horizon": "PT6H", "every": "PT2H"}
     spec = spec_for("auto-completion", name="dated", cohort=cohort, evaluation={"test_from": at(-3000)})
@@ -207,6 +209,7 @@ def test_every_card_is_served_and_its_page_loads_nothing(trained_home, client, m
     assert not any(re.search(rf"\b{name}\b", html.text) for name in PATIENTS)
 
 
+@only_on("postgresql")
 def test_an_evaluation_leaves_out_whom_either_model_learned_from(site, client):
     spec, _ = cohort_of(site, 900, lambda level: expit(2 * level - 1), split=lambda n: "train" if n < 300 else "test")
     rows = spec["cohort"]["rows"]

@@ -102,6 +102,7 @@ def test_a_token_must_be_signed_fresh_unused_and_for_this_service(client):
             "jti": str(uuid.uuid4()),
         }
         claims = {name: value for name, value in (claims | {"exp": claims["iat"] + 300} | changes).items() if value}
+        signer = signer and jwt.Key.load(signer, algorithm)
         return {"Authorization": f"Bearer {jwt.encode(claims, signer, algorithm, {'kid': kid})}"}
 
     assert [call(client, "patient-view", headers=headers).status_code for headers in [token()] * 2] == [200, 401]

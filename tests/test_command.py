@@ -14,6 +14,7 @@ from fhirpy import SyncFHIRClient
 from fhirpy.base.exceptions import OperationOutcome
 from hl7.client import MLLPClient
 
+from tests.conftest import only_on
 from tests.helpers import ADMIN_KEY, at, free_port, obx, oru, wait_for
 from tests.processes import COMMAND
 
@@ -36,6 +37,7 @@ def wardcast(settings):
     return run
 
 
+@only_on("sqlite")
 def test_from_own_files_to_scores(wardcast, tmp_path):
     (data := tmp_path / "data").mkdir()
     people = {f"{number:03}": number % 3 == 0 for number in range(60)}
@@ -98,6 +100,7 @@ def test_the_demo_serves_its_own_database_on_loopback_and_its_curl_line_works(tm
     assert json.loads((tmp_path / "demo/models/results/1/manifest.json").read_text())["synthetic"]
 
 
+@only_on("sqlite")
 def test_other_peoples_clients_feed_a_running_server_and_the_worklist_follows(wardcast, settings):
     port, mllp, secret = free_port(), free_port(), f"Bearer {ADMIN_KEY}"
     (settings.home / "interfaces.yaml").write_text(f"mllp: {{port: {mllp}}}\nsenders:\n  LAB:\n")

@@ -148,7 +148,9 @@ def small_disk(folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_a_full_registry_fails_the_job_by_name_and_the_live_model_serves_on(settings, trained_home):
+def test_a_full_registry_fails_the_job_by_name_and_the_live_model_serves_on(settings, trained_home, soak):
+    if settings.database_url and not soak:
+        pytest.skip("on PostgreSQL only in `make soak`")
     with small_disk(settings.home / "models") as full, Installation(settings, trained_home) as running:
         with running.load.running() as load:
             load.wait_until_both_get_through()

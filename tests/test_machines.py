@@ -20,6 +20,7 @@ from app.settings import Settings
 from app.site import Site
 from app.timeline import clock
 from app.training.order import Order
+from tests.conftest import only_on
 from tests.helpers import PATIENTS, configure, free_port, lab, mid_stay, spec_for, trained, wait_for
 from tests.processes import COMMAND, environment, running, serving
 from tests.test_live import SECRET, receiver
@@ -27,7 +28,7 @@ from tests.test_live import SECRET, receiver
 on_the_cluster = pytest.mark.xdist_group("cluster")
 
 
-@pytest.mark.parametrize("settings", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_two_servers_and_two_workers_do_nothing_twice_and_agree_on_the_live_version(hospital):
     settings, now = hospital.settings, clock.iso(clock.now())
     with ExitStack() as stack, receiver([]) as (url, taken), ThreadPoolExecutor(4) as pool:

@@ -27,10 +27,11 @@ def client_of(site: Site, token: str, path: str) -> Key:
             raise Unavailable("This issuer's `keys` file is missing, or is no JSON Web Key Set.") from None
         if not (key := next((one for one in keys if one.key_id and one.key_id == header.get("kid")), None)):
             raise Unauthorized("The token's `kid` is not among its issuer's keys.")
+        if (algorithm := header.get("alg")) not in _ALGORITHMS:
+            raise Unauthorized(f"The token's `alg` must be one of {', '.join(_ALGORITHMS)}.")
         claims = jwt.decode(
             token,
-            key.key,
-            algorithms=[name for name in _ALGORITHMS if name.startswith("ES") == (key.key_type == "EC")],
+            jwt.Key.load(key.key, str(algorithm)),
             audience=f"{str(settings.base_url).rstrip('/')}{path}",
             leeway=_LEEWAY / SECOND,
             options={"require": ["iss", "aud", "exp", "iat", "jti"]},
