@@ -1,7 +1,9 @@
 """A model's card, its evaluation on other patients, and its drift."""
 
+from functools import lru_cache
 from typing import Annotated, Any
 
+import orjson
 from fastapi import Body, Request, Response
 from fastapi.responses import HTMLResponse
 
@@ -21,11 +23,16 @@ router = guarded_router("model cards")
 _READERS = needs("read", "train")
 
 
-def _page(card: dict[str, Any]) -> Response:
+@lru_cache(maxsize=16)
+def _drawn(card: bytes) -> str:
     from app.cards.page import page  # brings in matplotlib
 
+    return page(orjson.loads(card))
+
+
+def _page(card: dict[str, Any]) -> Response:
     policy = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
-    return HTMLResponse(page(card), headers={"Content-Security-Policy": policy})
+    return HTMLResponse(_drawn(orjson.dumps(card)), headers={"Content-Security-Policy": policy})
 
 
 @router.get("/models/{name}/card", summary="The model card", response_model=dict[str, Any], openapi_extra=_READERS)

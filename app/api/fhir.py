@@ -49,7 +49,7 @@ Type = Annotated[str, Path(openapi_examples=examples.one("Observation"))]
 Id = Annotated[str, Path(pattern=r"^[\w.-]{1,64}$", openapi_examples=examples.one("example"))]
 Resource = Annotated[Content, Body(openapi_examples=examples.one(examples.OBSERVATION))]
 _NDJSON = {"schema": {"type": "string"}, "example": orjson.dumps(examples.OBSERVATION).decode()}
-_BULK_TYPES = ("application/fhir+ndjson", "application/octet-stream")
+_BULK = {"application/fhir+ndjson": {"schema": {"type": "string"}}, "application/octet-stream": _NDJSON}
 _PRESENTATION = ("_format", "_pretty", "_count", "_total", "_totalMethod")
 
 
@@ -162,7 +162,7 @@ def take_bundle(
     status_code=202,
     response_model=Job,
     response_class=JSONResponse,
-    openapi_extra=needs("write", requestBody={"required": True, "content": dict.fromkeys(_BULK_TYPES, _NDJSON)}),
+    openapi_extra=needs("write", requestBody={"required": True, "content": _BULK}),
 )
 async def bulk(request: Request) -> Response:
     """The body is the file itself. The reply is a job, as for any upload."""
