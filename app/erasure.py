@@ -1,17 +1,14 @@
 """Erasing a patient from the database and from the files of rejected rows."""
 
-import csv
-import io
-import re
-from collections.abc import Collection
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from app.errors import Conflict, NotFound, Unavailable
 from app.feeds import mentions
-from app.intake.importer import WHOLE_ROW
-from app.intake.spreadsheet import unguarded
+from app.intake.rejected import Sifted, copy_without
 from app.private import private_file
 from app.site import Site
 
@@ -19,7 +16,7 @@ _WAIT_SECONDS = 30
 
 
 def erase(site: Site, patient_id: str) -> dict[str, Any]:
-    """Under every id that merges have given them."""
+    """Under every id that merges have given them. What may or may not be theirs stays, and is listed."""
     store, database = site.store, site.store.database
     # A round of the watcher that had read the patient would write them back.
     with database.alone("watcher", _WAIT_SECONDS) as alone:
@@ -31,58 +28,52 @@ def erase(site: Site, patient_id: str) -> dict[str, Any]:
             if unfinished := store.jobs.unfinished():
                 raise Conflict(f"A job may hold the patient's data. Wait for it, or cancel it: {unfinished[0]}.")
             store.eraser.lock(ids := store.merges.all_ids(patient_id))
-            messages = [id for name in ids for id in store.eraser.messages_about(name)]
-            unknown = store.messages.in_order(patient_ids="[]")
-            messages += [one.id for one in unknown if mentions.in_message(site, one).intersection(ids)]
+            messages, to_check = _messages(site, ids)
             kept = store.resources.mentioning(ids)
             resources = ["/".join(one[:2]) for one in kept if mentions.in_resource(site, one).intersection(ids)]
             removed = store.eraser.erase(ids, messages, resources)
-            removed["rejected_rows"] = _from_uploads(site, ids) + _from_files(site.settings.home / "rejected", ids)
-            if not any(removed.values()):
+            sifted = dict([*_from_uploads(site, ids), *_from_files(site.settings.home / "rejected", ids)])
+            removed["rejected_rows"] = sum(one.dropped for one in sifted.values())
+            to_check += [place for place, one in sifted.items() if one.unclear]
+            if not (any(removed.values()) or to_check):
                 raise NotFound("Nothing is stored under that id. Letter case matters.")
             store.audit.note("erased", ids)
     database.forget_old_pages()
-    return {"patient_ids": ids, "removed": {name: count for name, count in removed.items() if count}}
+    return {"patient_ids": ids, "removed": {name: n for name, n in removed.items() if n}, "to_check": to_check}
 
 
-def _from_uploads(site: Site, ids: Collection[str]) -> int:
-    jobs, total = site.store.jobs, 0
+def _messages(site: Site, ids: list[str]) -> tuple[list[str], list[str]]:
+    """The patient's, and those in which nobody can be made out but which have an id of theirs."""
+    store = site.store
+    known = (store.messages.get(id) for name in ids for id in store.eraser.messages_about(name))
+    theirs, unclear = [], []
+    for message in chain(known, store.messages.in_order(patient_ids="[]")):
+        if not (about := mentions.in_message(site, message)) and any(name.encode() in message.raw for name in ids):
+            unclear.append(f"the message {message.id}")
+        if about.isdisjoint(ids):
+            continue
+        if message.state in ("failed", "waiting") and about.difference(ids):
+            raise Conflict(
+                f"The message {message.id} was not stored, and may also hold another patient's results. "
+                "Replay it, or have those sent again and dismiss it."
+            )
+        theirs.append(message.id)
+    return theirs, unclear
+
+
+def _from_uploads(site: Site, ids: list[str]) -> Iterator[tuple[str, Sifted]]:
+    jobs = site.store.jobs
     for job_id, name in jobs.attachments():
         with TemporaryFile() as rows, TemporaryFile() as others:
             rows.writelines(jobs.attachment(job_id, name))
-            if dropped := _copy_without(ids, rows, others):
+            if (sifted := copy_without(ids, rows, others)).dropped:
                 jobs.attach(job_id, name, others)
-        total += dropped
-    return total
+        yield f"the rejected rows of the job {job_id}, part {name.removeprefix('rejected')}", sifted
 
 
-def _from_files(folder: Path, ids: Collection[str]) -> int:
-    total = 0
+def _from_files(folder: Path, ids: list[str]) -> Iterator[tuple[str, Sifted]]:
     for path in sorted(folder.glob("*.rejected.csv")):
         with path.open("rb") as rows, private_file(shorter := folder / ".erasing") as others:
-            dropped = _copy_without(ids, rows, others)
-        shorter.replace(path) if dropped else shorter.unlink()
-        total += dropped
-    return total
-
-
-def _copy_without(ids: Collection[str], rows: IO[bytes], others: IO[bytes]) -> int:
-    """Every other row stays byte for byte, as someone may be mending the file. Returns how many were left out."""
-    rows.seek(0)
-    text, lines, dropped = io.TextIOWrapper(rows, "utf-8", "surrogateescape", newline=""), list[str](), 0
-    others.write((header := text.readline()).encode(errors="surrogateescape"))
-    separator = max(",;\t", key=header.count)
-    names = [name.strip('\ufeff"\r\n') for name in header.split(separator)]
-    as_a_cell = re.compile(rf"(?:^|[,;\t|])\s*(?:{'|'.join(map(re.escape, ids))})\s*(?:$|[,;\t|])")
-    csv.field_size_limit(1 << 30)
-    for cells in csv.reader((lines.append(line) or line for line in text), delimiter=separator):  # type: ignore[func-returns-value]
-        row = dict(zip(names, map(unguarded, cells), strict=False))
-        name = row.get("patient_id", "").strip()
-        if name in ids if name else as_a_cell.search(row.get(WHOLE_ROW, "")):
-            dropped += 1
-        else:
-            others.write("".join(lines).encode(errors="surrogateescape"))
-        lines.clear()
-    text.detach()
-    others.seek(0)
-    return dropped
+            sifted = copy_without(ids, rows, others)
+        shorter.replace(path) if sifted.dropped else shorter.unlink()
+        yield f"{folder.name}/{path.name}", sifted

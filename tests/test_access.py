@@ -182,7 +182,7 @@ def test_whatever_shows_a_patient_is_in_the_audit_trail(served):
     }
     for number, (path, body) in enumerate(requests.items()):
         sign_in(served, key := site.store.keys.create(f"key {number}", ["admin"]))
-        since = site.store.audit.newest(1, None, [], None, (0, clock.FOREVER))[0]["number"]
+        since = site.store.audit.newest(1, None, None, None, (0, clock.FOREVER))[0]["number"]
         if path != "/worklist":  # where signing in has led already
             site.store.audit._listed = 0, set()
         reply = served.request(
@@ -202,10 +202,18 @@ def test_every_way_of_changing_a_patient_is_noted_once_under_its_sender(client):
     finished(client, client.post("/v1/imports", content=f"patient_id,code,time,value\np,urea,{at(1)},5", headers=feed))
     site.store.merges.merge("p", "q")
     [*stored, (who, action)] = trail(client, patient_id="q", who="write") + trail(client, patient_id="p", limit=1)
-    assert stored == [("write", "stored records")] * 5 and who.startswith("command/") and action == "merged"
+    assert stored == [("write", "stored records")] * 5 and who.startswith("command/") and action == "merged with p"
     assert trail(client, since=clock.iso(clock.now())) == [] == trail(client, until=at(0))
     first = client.get("/v1/audit?limit=2").json()
     assert trail(client, limit=2, cursor=first["next"]) == trail(client, limit=4)[:2]
+
+
+def test_a_read_under_a_merged_id_stays_in_the_others_trail(client):
+    client.post("/v1/records", json={"labs": [lab(1, 4, patient_id=name) for name in "pq"]})
+    client.app.state.site.store.merges.merge("p", "q")
+    client.get("/v1/patients/p/history")
+    client.delete("/v1/merges/p")
+    assert ("admin", "read the history") in trail(client, patient_id="q")
 
 
 def test_a_list_that_refreshes_itself_is_noted_now_and_then(client, monkeypatch):

@@ -6,8 +6,11 @@ import time
 import pytest
 
 from app.erasure import erase
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
+from app.feeds.replay import dismiss
+from app.intake.files import TableFile
 from app.live.watcher import Watcher
+from app.progress import SILENT
 from app.store import schema
 from app.timeline import clock
 from tests.helpers import at, catch_up, configure, finished, history, lab, message, obx, oru, send, write
@@ -101,6 +104,30 @@ def test_an_id_that_only_looks_like_the_patients_takes_nothing_away(site):
     assert erase(site, "1")["removed"] == {"records": 1, "patients": 1}
     with pytest.raises(NotFound):
         erase(site, "1")
+
+
+def test_another_patients_unstored_result_is_not_erased_unasked(site):
+    write(site, labs=[lab(1, 4)])
+    send(site, oru(obx(7.5), "PID|2||p", obx(4, "?"), patient="other"))
+    [failed] = site.store.messages.newest(1, None)
+    with pytest.raises(Conflict, match=failed.id):
+        erase(site, "p")
+    assert len(history(site)["labs"]) == 1
+    dismiss(site, failed.id)
+    assert erase(site, "p")["removed"]["messages"] == 1
+
+
+def test_what_only_has_the_id_somewhere_stays_and_is_listed(local_site, tmp_path):
+    (tmp_path / "labs.csv").write_text(
+        f"patient_id,code,time,value,unit\n140,urea,{at(1)},5,\n2002,sodium,{at(1)},140\n"
+    )
+    (tmp_path / "rejected").mkdir()
+    rejected = tmp_path / "rejected/labs.rejected.csv"
+    local_site.import_file(TableFile(tmp_path / "labs.csv", "labs"), None, lambda: rejected.open("wb"), SILENT)
+    send(local_site, oru(obx(140), patient=""))
+    [damaged], before = local_site.store.messages.newest(1, None), rejected.read_bytes()
+    assert erase(local_site, "140")["to_check"] == [f"the message {damaged.id}", "rejected/labs.rejected.csv"]
+    assert rejected.read_bytes() == before and local_site.store.messages.get(damaged.id)
 
 
 def test_an_erased_patient_can_come_back_under_their_alias(site):

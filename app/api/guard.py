@@ -91,9 +91,9 @@ class _JsonRequest(Request):
             read._body, read._json = body, orjson.loads(body or b"null")
         except orjson.JSONDecodeError as error:
             place = f"line {error.lineno}, column {error.colno}"
-            raise InvalidInput.at(
-                Fault("body", f"is not valid JSON at {place} (NaN and Infinity are not JSON)")
-            ) from None
+            is_odd_number = error.doc[error.pos :].lstrip("-").startswith(("NaN", "Infinity"))
+            hint = "NaN and Infinity are not JSON" if is_odd_number else error.msg
+            raise InvalidInput.at(Fault("body", f"is not valid JSON at {place}: {hint}")) from None
         if values > MAX_FIELDS and _has_wide_object(read._json):
             raise TooLarge(f"An object in the body has over {MAX_FIELDS:,} fields, which is the limit.")
         return read

@@ -15,7 +15,7 @@ router = guarded_router("privacy")
 
 
 class AuditFilter(Options):
-    patient_id: Filter = Field(None, description="With the ids that have been merged with it.")
+    patient_id: Filter = Field(None, description="With every id that was ever merged with it.")
     who: Filter = None
     since: str | None = None
     until: str | None = None
@@ -39,6 +39,7 @@ class AuditPage(BaseModel):
 class Erased(BaseModel):
     patient_ids: list[str] = Field(description="The id, and those that were merged with it.")
     removed: dict[str, int]
+    to_check: list[str] = Field(description="What is too damaged to tell whose it is, and has stayed.")
 
 
 @router.get(
@@ -47,9 +48,8 @@ class Erased(BaseModel):
 def audit(request: Request, wanted: Annotated[AuditFilter, Query()]) -> dict[str, Any]:
     site = site_of(request)
     since, until = moment_in_query(site, "since", wanted.since), moment_in_query(site, "until", wanted.until)
-    ids = site.store.merges.all_ids(wanted.patient_id) if wanted.patient_id else []
     period = clock.DAWN if since is None else since, clock.FOREVER if until is None else until
-    found = site.store.audit.newest(wanted.limit + 1, wanted.cursor, ids, wanted.who, period)
+    found = site.store.audit.newest(wanted.limit + 1, wanted.cursor, wanted.patient_id, wanted.who, period)
     following = str(found[wanted.limit - 1]["number"]) if len(found) > wanted.limit else None
     return {"items": found[: wanted.limit], "next": following}
 

@@ -56,7 +56,7 @@ def show_keys() -> None:
     with Site(read_settings()) as site:
         keys = site.store.keys.all()
     days = ("created_at", "expires_at", "revoked_at")
-    rows = [(key["name"], " ".join(key["roles"]), *((key[day] or "")[:10] for day in days)) for key in keys]
+    rows = [(key["name"], " ".join(key["roles"]), *(key[day] and f"{key[day][:16]}Z" for day in days)) for key in keys]
     print_table(("key", "roles", "created", "expires", "revoked"), rows)
 
 

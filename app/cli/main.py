@@ -31,6 +31,21 @@ Dates = Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="The order in 
 Reference = Annotated[str, typer.Argument(metavar="NAME[@VERSION]")]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"wardcast {version('wardcast')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @cli.command()
 def demo(
     patients: Annotated[int, typer.Option(min=300)] = 1200,

@@ -16,8 +16,7 @@ def show_audit(
     with Site(read_settings()) as site:
         first = cells.field("--since", cells.instant, since, site.json_style) if since else clock.DAWN
         last = cells.field("--until", cells.instant, until, site.json_style) if until else clock.FOREVER
-        ids = site.store.merges.all_ids(patient_id) if patient_id else []
-        found = site.store.audit.newest(limit, None, ids, who, (first, last))
+        found = site.store.audit.newest(limit, None, patient_id, who, (first, last))
     print_items(found, ("at", "who", "action", "patient_id"), "No entries.", as_json)
 
 
@@ -26,4 +25,7 @@ def erase_patient(patient_id: str, confirmed: bool) -> None:
         if not confirmed:
             ids = site.store.merges.all_ids(patient_id)
             typer.confirm(f"Erase all that is stored about {', '.join(ids)}? It cannot be undone.", abort=True)
-        print_table(("removed", "rows"), erase(site, patient_id)["removed"].items())
+        erased = erase(site, patient_id)
+    print_table(("removed", "rows"), erased["removed"].items())
+    for place in erased["to_check"]:
+        print(f"Kept, as it is too damaged to tell whose it is, though it has the id: {place}")

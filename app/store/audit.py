@@ -15,6 +15,7 @@ from app.timeline import clock
 
 _actor = ContextVar("actor", default=f"{COMMAND}{os.environ.get('USER') or os.getuid()}")
 _LISTED_AGAIN = 10 * clock.MINUTE
+_MERGED = "merged with "
 
 
 def actor() -> str:
@@ -49,6 +50,10 @@ class Audit:
         who = actor()
         self._database.append_all([audit_entries(action, ((who, name) for name in patient_ids))])
 
+    def merged(self, retired: str, survivor: str) -> None:
+        self.note(_MERGED + survivor, [retired])
+        self.note(_MERGED + retired, [survivor])
+
     def listed(self, what: str, patient_ids: Iterable[str | None]) -> None:
         """A page that refreshes itself shows the same patients every few seconds, so each is noted now and then."""
         (since, noted), who = self._listed, actor()
@@ -59,11 +64,20 @@ class Audit:
         noted.update((who, what, name) for name in new)
 
     def newest(
-        self, limit: int, before: int | None, patient_ids: list[str], who: str | None, period: tuple[int, int]
+        self, limit: int, before: int | None, patient_id: str | None, who: str | None, period: tuple[int, int]
     ) -> list[dict[str, Any]]:
         query = sa.select(audit).where(audit.c.at.between(*period)).order_by(audit.c.number.desc()).limit(limit)
         query = query.where(audit.c.number < before) if before else query
-        query = query.where(audit.c.patient_id.in_(patient_ids)) if patient_ids else query
+        query = query.where(audit.c.patient_id.in_(self._ever_merged(patient_id))) if patient_id else query
         with self._database.connect() as connection:
             rows = connection.execute(query.filter_by(who=who) if who else query).all()
         return [dict(zip(map(str, row._fields), row, strict=True)) | {"at": clock.iso(row.at)} for row in rows]
+
+    def _ever_merged(self, patient_id: str) -> set[str]:
+        """While two ids were merged, a read under one showed both. That outlasts an undoing or an erasure."""
+        sql = f"SELECT action FROM audit WHERE patient_id = ? AND substr(action, 1, {len(_MERGED)}) = ?"
+        found, unvisited = set[str](), {patient_id}
+        while unvisited:
+            found.add(name := unvisited.pop())
+            unvisited |= {row[0].removeprefix(_MERGED) for row in self._database.query(sql, name, _MERGED)} - found
+        return found

@@ -53,7 +53,7 @@ class MergeStore:
             self._database.query(sql, survivor, retired, retired)
             self._records.copy(copies)
             self._changes.add([Change(retired, now, heir=survivor)])
-            self._audit.note("merged", [retired, survivor])
+            self._audit.merged(retired, survivor)
 
     def undo(self, retired: str) -> None:
         """What came under the retired id, before the merge or since, goes back to it with its corrections."""
