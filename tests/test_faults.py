@@ -76,7 +76,8 @@ class Installation(ExitStack):
             asked = {"model": f"knn@{version['version']}", "patient_id": "p001"}
             assert self.api.post("/v1/predictions/priority", json=asked).json()["status"] == "scored"
         self.log.seek(0)
-        assert not [line for line in self.log if any(sign in line for sign in ("rest-", "mllp-", "p001", "Traceback"))]
+        log = self.log.read()
+        assert not any(sign in log for sign in ("rest-", "mllp-", "p001", "Traceback")), log
 
 
 def test_killing_the_server_and_the_worker_loses_and_repeats_nothing(settings, trained_home, soak):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import schemathesis
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -99,6 +100,14 @@ def test_any_hl7_gets_an_answer_and_no_unexpected_error(site, soak, caplog):
     for kept in site.store.messages.in_order():
         mentions.in_message(site, kept)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("field", [2, 3, 8, 9])
+def test_an_escaped_nul_in_the_header_is_answered_and_kept(site, field, caplog):
+    fields = oru(obx(4)).split(b"|")
+    fields[field] += b"\\X00\\"
+    assert b"MSA|A" in answer(site, b"|".join(fields))[0] and not caplog.records
+    assert len(site.store.messages.newest(2, None)) == 1
 
 
 def _text_of(*pieces):

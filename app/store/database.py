@@ -82,11 +82,9 @@ class Database:
             with self.engine.connect() as self._held.connection:
                 try:
                     yield self._held.connection
-                except Exception:
-                    _drop_if_broken(self._held.connection)
-                    raise
                 finally:
-                    self._held.connection = None
+                    used, self._held.connection = self._held.connection, None
+                    _drop_if_broken(used)
         except sa.exc.TimeoutError:
             raise Unavailable("The database is not available: every connection to it is busy.") from None
         except (sa.exc.OperationalError, self.engine.dialect.loaded_dbapi.OperationalError) as error:

@@ -90,7 +90,7 @@ class Segment:
         marks, code = self._marks, found[1]
         if code[0] == "X":
             try:
-                return bytes.fromhex(code[1:]).decode(self._encoding)
+                return bytes.fromhex(code[1:]).decode(self._encoding).replace("\0", "\N{REPLACEMENT CHARACTER}")
             except UnicodeError:
                 return found[0]
         if code[0] == ".":
