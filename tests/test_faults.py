@@ -273,7 +273,8 @@ def test_memory_stays_flat_for_an_hour(settings, trained_home, soak):
                 for name, own in running.processes.items():
                     for one in (parent := psutil.Process(own.pid), *parent.children()):
                         with suppress(psutil.NoSuchProcess):
-                            samples.setdefault((name, one.pid), []).append(one.memory_info().rss / 2**20)
+                            held = one.memory_info()  # libraries' pages come and go, and could hide a leak
+                            samples.setdefault((name, one.pid), []).append((held.rss - held.shared) / 2**20)
         running.check()
     lasting = {process: sizes for process, sizes in samples.items() if len(sizes) == 360}
     assert len(lasting) >= 3  # the server, the worker and its watcher
