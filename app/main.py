@@ -55,6 +55,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with Site(settings or read_settings()) as site:
+            logging.getLogger("uvicorn.access").disabled = True  # paths hold patient ids
             site.interfaces.checked()
             if generated := site.first_key():
                 print(f"The admin key, shown only now: {generated}", flush=True)

@@ -33,7 +33,7 @@ def stay(hours):
 def run(bench):
     data_set, spec = TASKS["icu-2019, hypotension"]
     hours = parquet.read_table(
-        DATA / data_set / "hours.parquet", ["patient_id", "as_of"], filters=[("split", "=", "test")]
+        DATA / data_set / "hours.parquet", columns=["patient_id", "as_of"], filters=[("split", "=", "test")]
     )
     parquet.write_table(hours, path := bench.folder / "hours.parquet")
     header("database", "hours", "scored a second", "single requests a second", "ratio (target 20x)")

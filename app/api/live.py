@@ -11,14 +11,13 @@ from app.api.guard import Filter, Page, Paging, guarded_router, insist_on, key_o
 from app.api.problems import json_response
 from app.live import status
 from app.live.alerts import acknowledge
-from app.live.entries import LEVELS
+from app.live.entries import LEVELS, Level
 from app.site import Site
 from app.store.alerts import AlertState
 from app.stored import Options
 
 router = guarded_router("worklist and alerts")
 _READERS = needs("read", "review")
-Level = Literal["critical", "high", "medium", "unscored", "low"]
 
 
 class WorklistFilter(Paging):

@@ -22,7 +22,7 @@ def input_numbers(model: Model, codebook: Codebook) -> Array:
     tests = {folded(code): number for number, (code, _) in enumerate(model.vocabulary.labs)}
 
     def of_test(meaning: Meaning) -> int:
-        return tests.get(folded(codebook.catalogue.code(meaning.code)), -1) if meaning.table == LABS else -1
+        return tests.get(codebook.catalogue.test_key(meaning.code), -1) if meaning.table == LABS else -1
 
     read, any_unit = model.vocabulary.numbers(codebook), np.array(list(map(of_test, codebook.meanings)), "i8")
     return np.where(codebook.is_interval & (read >= 0), len(model.vocabulary.labs) + read, any_unit)

@@ -71,7 +71,6 @@ def run_server(
         threading.Thread(
             target=_announce, args=(host, port, f"\nConsole: {url}/\nDocs: {url}/docs\n{welcome}"), daemon=True
         ).start()
-        # No access log: paths hold patient ids.
         uvicorn.run(
             "app.main:app",
             host=host,

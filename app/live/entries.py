@@ -1,7 +1,7 @@
 """A judged panel as a worklist entry: its level, its rank, its reasons, and whether it is to be read again."""
 
 import hashlib
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import orjson
@@ -13,7 +13,8 @@ from app.store.worklist import Entry
 from app.timeline.chart import against_range, side_of
 
 # Results that no model has read come before those that one has called low.
-LEVELS = ("critical", "high", "medium", "unscored", "low")
+Level = Literal["critical", "high", "medium", "unscored", "low"]
+LEVELS: tuple[str, ...] = get_args(Level)
 _SHOWN = (
     "code",
     "value",

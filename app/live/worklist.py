@@ -18,7 +18,6 @@ from app.scoring.rules import Rules
 from app.site import Site
 from app.store.changes import RECENT, Change
 from app.timeline import clock
-from app.timeline.catalogue import folded
 from app.timeline.codebook import Codebook
 from app.timeline.histories import Histories
 
@@ -28,8 +27,8 @@ def ranked_by(rankers: Sequence[Watched]) -> str:
 
 
 def tests_named(codebook: Codebook, names: Sequence[str]) -> Array:
-    wanted = {folded(codebook.catalogue.code(name)) for name in names}
-    return codebook.where(lambda meaning: folded(codebook.catalogue.code(meaning.code)) in wanted) & codebook.is_lab
+    wanted = {codebook.catalogue.test_key(name) for name in names}
+    return codebook.where(lambda meaning: codebook.catalogue.test_key(meaning.code) in wanted) & codebook.is_lab
 
 
 def stored_results(

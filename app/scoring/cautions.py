@@ -27,7 +27,7 @@ class Cautions:
         """Two masks: the model's inputs in whatever unit, and the terms of its event."""
         if codebook not in self._terms:
             tests = frozenset(folded(code) for code, _ in self._model.vocabulary.labs)
-            inputs = codebook.where(lambda meaning: folded(codebook.catalogue.code(meaning.code)) in tests, tests)
+            inputs = codebook.where(lambda meaning: codebook.catalogue.test_key(meaning.code) in tests, tests)
             inputs = (inputs & codebook.is_lab) | (self._model.vocabulary.numbers(codebook) >= 0)
             event = event_terms(self._event, codebook, strict=False) if self._event else np.zeros_like(inputs)
             self._terms[codebook] = np.stack([inputs, event])
@@ -62,7 +62,7 @@ def _unread(histories: Histories, term: Array, time: Array, read: Array) -> list
     codebook = histories.timelines.codebook
     newest: dict[str, tuple[int, bool]] = {}
     for own, when, seen in zip(term.tolist(), time.tolist(), read.tolist(), strict=True):
-        test = folded(codebook.catalogue.code(codebook.meanings[own].code))
+        test = codebook.catalogue.test_key(codebook.meanings[own].code)
         newest[test] = max(newest.get(test, (when, not seen)), (when, not seen))
     return [
         {"kind": "unread_result", "text": f"the newest {test}, of {spoken_time(when, histories.zone)}, was not usable"}

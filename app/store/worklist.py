@@ -75,7 +75,9 @@ class WorklistStore:
     def counts(self, reviewed: bool = False, **equal: str | None) -> dict[str, int]:
         """By level. Reviewed entries only ever grow, so only the newest of them count."""
         where, parameters = _matching(reviewed, equal)
-        own = f"SELECT level FROM worklist WHERE {where}" + f" {_NEWEST} LIMIT {_REVIEWED_COUNTED}" * reviewed
+        # With no limit, PostgreSQL takes a third of all entries to be open, and spends 10 ms starting parallel workers.
+        limit = f"{_NEWEST} LIMIT {_REVIEWED_COUNTED}" if reviewed else f"LIMIT {2**31 - 1}"
+        own = f"SELECT level FROM worklist WHERE {where} {limit}"
         return dict(self._database.query(f"SELECT level, count(*) FROM ({own}) AS own GROUP BY 1", *parameters))
 
     def wards(self) -> list[str]:

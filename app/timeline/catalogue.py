@@ -108,6 +108,10 @@ class Catalogue(Options):
     def code(self, name: str) -> str:
         return self._forms[folded(name)][0] if folded(name) in self._forms else name
 
+    def test_key(self, name: str) -> str:
+        """Equal for one test under any of its names, and in any unit."""
+        return folded(self.code(name))
+
     def knows(self, name: str) -> bool:
         return folded(name) in self._forms
 

@@ -21,7 +21,7 @@ LAWS = [
 ]
 
 
-@pytest.mark.parametrize(("truth", "law"), LAWS, ids=durations.FAMILIES)
+@pytest.mark.parametrize(("truth", "law"), LAWS, ids=range(len(LAWS)))
 def test_each_family_matches_scipy_and_is_recovered_from_times_cut_short(truth, law):
     times = truth.ppf(np.linspace(0.05, 0.9, 12))
     assert [durations.survival(np.array(law, float), time) for time in times] == pytest.approx(truth.sf(times))

@@ -10,7 +10,6 @@ import numpy as np
 
 from app.kernels import Array, kernel
 
-FAMILIES = ("exponential", "half-normal", "Weibull", "log-normal", "Pareto", "exponentiated Weibull")
 _EXPONENTIAL, _HALF_NORMAL, _WEIBULL, _LOG_NORMAL, _PARETO, _EXPONENTIATED = range(6)
 _PARAMETERS = (1, 1, 2, 2, 2, 3)
 WIDTH = 5
